@@ -1,0 +1,25 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) $(NL_CFLAGS) $(JSON_CFLAGS) \
+	$(UUID_CFLAGS) $(SODIUM_CFLAGS) $(XDP_CFLAGS) $(CMOCKA_CFLAGS)
+# libfabric's tables dictate most signatures, so unused parameters are no sign of a mistake.
+AM_CFLAGS = -std=c11 -pthread -fno-semantic-interposition -Wall -Wextra -Wno-unused-parameter \
+	-Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wundef -Wvla $(WERROR)
+
+# Each directory's Makefile.inc adds to these.
+bin_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+noinst_PROGRAMS =
+check_LTLIBRARIES =
+check_PROGRAMS =
+include_HEADERS = include/usd.h
+dist_man_MANS =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = LICENSE autogen.sh
+TESTS =
+
+include usd/Makefile.inc
+include usnic/Makefile.inc
+include test/Makefile.inc

@@ -1,0 +1,254 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * libusd: find network devices and exchange UDP datagrams through their queues.
+ *
+ * Errors are negative errno values. The call that diagnoses one also hands a
+ * line naming its cause to the log handler; the library never prints or exits.
+ *
+ * The caller serialises all calls on one queue. Everything else, different
+ * queues of one device included, may be used from any thread.
+ */
+#ifndef USD_H
+#define USD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Logging */
+
+enum usd_log_level {
+	USD_LOG_WARN,
+	USD_LOG_INFO,
+	USD_LOG_DEBUG,
+};
+
+typedef void usd_log_handler(enum usd_log_level level, const char *line);
+
+/* One handler serves the process. NULL, the default, discards every line. */
+void usd_set_log_handler(usd_log_handler *handler);
+
+/* Devices */
+
+#define USD_NAME_SIZE 64
+#define USD_IFNAME_SIZE 16
+#define USD_MAC_SIZE 6
+#define USD_REASON_SIZE 256
+
+enum usd_driver {
+	USD_DRIVER_AUTO, /* vic on a VIC where it opens, else sock */
+	USD_DRIVER_VIC,
+	USD_DRIVER_XDP,
+	USD_DRIVER_SOCK,
+};
+
+/* What only a Cisco VIC has; all zero on other devices. */
+struct usd_vic_attrs {
+	uint32_t vendor_id;
+	uint32_t vendor_part_id;
+	uint32_t device_id;
+	char model[32];
+	char product_id[32];
+	char firmware[64];
+	uint32_t num_vf;
+	uint32_t qp_per_vf;
+	uint32_t cq_per_vf;
+	uint32_t intr_per_vf;
+	uint32_t capabilities; /* bit N: the kernel module's capability N */
+};
+
+/* A device is one IPv4 address on one interface. Only a VIC may have no address. */
+struct usd_device_attrs {
+	char name[USD_NAME_SIZE];
+	char ifname[USD_IFNAME_SIZE];
+	int ifindex;
+	uint8_t mac[USD_MAC_SIZE];
+	bool link_up;
+	bool is_loopback;
+	bool is_vic;
+	uint32_t ipaddr_be; /* 0: none */
+	uint32_t netmask_be;
+	uint32_t prefix_len;
+	uint32_t mtu;
+	uint32_t max_payload; /* of one datagram */
+	uint32_t speed_mbps;  /* 0: unknown */
+	uint32_t max_queues;
+	uint32_t max_send_depth;
+	uint32_t max_recv_depth;
+	uint32_t max_cq_depth;
+	struct usd_vic_attrs vic;
+};
+
+/*
+ * List the devices, up or down. VICs keep their kernel names; the others
+ * continue usnic_N in interface-index order, loopback last. Returns the count
+ * and an array for usd_free_devices().
+ */
+int usd_get_devices(struct usd_device_attrs **devices);
+void usd_free_devices(struct usd_device_attrs *devices);
+
+const char *usd_driver_name(enum usd_driver driver);
+
+/* Ignores letter case and surrounding spaces. Returns -EINVAL for an unknown name. */
+int usd_driver_parse(const char *name, enum usd_driver *driver);
+
+/*
+ * Could @driver start on @device? Changes nothing on the host and logs nothing.
+ * If not, @reason says why and what to do.
+ */
+int usd_driver_probe(const struct usd_device_attrs *device, enum usd_driver driver,
+		     char reason[USD_REASON_SIZE]);
+
+/*
+ * How far is @ipaddr_be from @device? Asks the routing table and sends nothing.
+ * @distance is 0 on the link or for an address of this host, 1 through a
+ * gateway, and -1 when the device has no route there.
+ */
+int usd_route_distance(const struct usd_device_attrs *device, uint32_t ipaddr_be, int *distance);
+
+struct usd_device;
+
+/* A named driver that cannot start is an error, never a fallback. */
+int usd_open(const struct usd_device_attrs *attrs, enum usd_driver driver,
+	     struct usd_device **device);
+
+/* Returns -EBUSY while a queue is open. */
+int usd_close(struct usd_device *device);
+
+/*
+ * Find the next hop's MAC for @ipaddr_be without blocking. Returns 0 once it is
+ * known (@mac may be NULL), -EINPROGRESS until then, and -EHOSTUNREACH when there
+ * is no route or no answer. Sending does not need this: it tells whether a host
+ * is there, and spares the first datagrams the trip through the kernel.
+ */
+int usd_resolve(struct usd_device *device, uint32_t ipaddr_be, uint8_t mac[USD_MAC_SIZE]);
+
+/* Queues: one UDP port on one device, for sending and receiving */
+
+struct usd_addr {
+	uint32_t ipaddr_be;
+	uint16_t port_be;
+};
+
+enum usd_queue_flags {
+	/* The caller takes batches: usd_recv() may return several datagrams in one entry. */
+	USD_QUEUE_BATCHES = 1 << 0,
+	/* usd_recv() also returns ICMP errors. */
+	USD_QUEUE_ERRORS = 1 << 1,
+};
+
+struct usd_queue_params {
+	uint16_t port_be;    /* 0: any free port */
+	uint32_t flags;	     /* enum usd_queue_flags */
+	uint32_t send_depth; /* datagrams; 0: the driver's choice */
+	uint32_t recv_depth;
+	uint32_t recv_buffer; /* bytes asked of SO_RCVBUF; 0: the driver's choice */
+};
+
+struct usd_queue_info {
+	struct usd_addr addr;
+	enum usd_driver driver; /* the one that carries its data, after any fallback */
+	uint32_t max_payload;	/* of one datagram */
+	uint32_t max_segments;	/* datagrams that one usd_tx may be cut into */
+	uint32_t recv_capacity; /* full-sized datagrams that can wait unread without loss */
+	bool recv_is_syscall;	/* an idle usd_recv() enters the kernel */
+};
+
+struct usd_queue_stats {
+	uint64_t tx_datagrams;
+	uint64_t tx_syscalls;
+	uint64_t tx_dropped; /* refused by the host after being accepted here */
+	uint64_t rx_datagrams;
+	uint64_t rx_syscalls;
+	uint64_t rx_via_kernel; /* of rx_datagrams, those a bypass driver got from its socket */
+	uint64_t rx_malformed;
+	uint64_t rx_bad_checksum;
+	uint64_t rx_overflow; /* lost for want of buffer space, where the driver can tell */
+};
+
+struct usd_queue;
+
+/* Returns -EADDRINUSE if the port is taken. */
+int usd_queue_open(struct usd_device *device, const struct usd_queue_params *params,
+		   struct usd_queue **queue);
+void usd_queue_close(struct usd_queue *queue);
+
+/* Valid until the queue closes. */
+const struct usd_queue_info *usd_queue_info(const struct usd_queue *queue);
+void usd_queue_stats(struct usd_queue *queue, struct usd_queue_stats *stats);
+
+#define USD_MAX_IOV 256
+#define USD_MAX_BATCH_BYTES 65507
+
+/* One datagram, or a batch of them to one destination. */
+struct usd_tx {
+	const struct iovec *iov;
+	uint32_t iov_count; /* at most USD_MAX_IOV */
+	uint32_t length;    /* of all of iov; at most USD_MAX_BATCH_BYTES */
+	/*
+	 * 0: one datagram. Otherwise cut the bytes into datagrams of this size, the
+	 * last one shorter. A batch can reach a generic-XDP receiver unsplit, so
+	 * each of its datagrams should carry its own length.
+	 */
+	uint32_t segment_size;
+	struct usd_addr to;
+};
+
+/*
+ * Send up to @count entries, in order, without blocking. Their bytes are copied
+ * before this returns. An entry is taken whole or not at all; taken means handed
+ * to the network, not delivered.
+ *
+ * Returns the number taken. If the first is not taken: 0 when the queue is full
+ * for now, or its error: -EMSGSIZE above the path's MTU, -EHOSTUNREACH,
+ * -ENETDOWN, -ENODEV once the device is gone.
+ */
+int usd_send(struct usd_queue *queue, const struct usd_tx *tx, unsigned int count);
+
+/* The largest payload that the kernel knows to reach @to. Makes system calls. */
+int usd_path_payload(struct usd_queue *queue, struct usd_addr to);
+
+struct usd_rx {
+	const void *data;
+	uint32_t length;
+	/* 0: one datagram. Otherwise datagrams of this size, the last one shorter. */
+	uint32_t segment_size;
+	struct usd_addr from;
+	/*
+	 * Nonzero for an ICMP error, as a positive errno (ECONNREFUSED for a closed
+	 * port, EMSGSIZE for a smaller MTU). Then @from is where our datagram was
+	 * going, and @data is as much of it as the error quoted.
+	 */
+	int error;
+};
+
+/*
+ * Take up to @max arrivals without blocking or allocating. Their data belongs to
+ * the queue, and stays valid until the next usd_recv() or usd_queue_arm() on it.
+ * A short count does not mean that nothing more waits; 0 nearly does, and
+ * usd_queue_arm() settles it. Returns -ENODEV once the device is gone.
+ */
+int usd_recv(struct usd_queue *queue, struct usd_rx *rx, unsigned int max);
+
+#define USD_QUEUE_MAX_FDS 8
+
+/* The descriptors to poll for POLLIN; fixed, and owned by the queue. Returns their count. */
+int usd_queue_fds(const struct usd_queue *queue, int fds[USD_QUEUE_MAX_FDS]);
+
+/*
+ * Call before sleeping on those descriptors. Returns 0 if one will be readable
+ * when usd_recv() has work, or -EAGAIN to call usd_recv() first. After it, the
+ * next usd_recv() looks everywhere a datagram can be.
+ */
+int usd_queue_arm(struct usd_queue *queue);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

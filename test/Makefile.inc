@@ -1,0 +1,15 @@
+include test/support/Makefile.inc
+include test/usd/Makefile.inc
+include test/xdp/Makefile.inc
+include test/vic/Makefile.inc
+include test/model/Makefile.inc
+include test/info/Makefile.inc
+include test/core/Makefile.inc
+include test/dgram/Makefile.inc
+include test/rudp/Makefile.inc
+include test/shm/Makefile.inc
+include test/proto/Makefile.inc
+include test/reliable/Makefile.inc
+include test/mpi/Makefile.inc
+include test/bench/Makefile.inc
+include test/system/Makefile.inc

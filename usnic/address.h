@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Addresses in the forms of libfabric, of libusd and of the links. Thread-safe. */
+#ifndef USNIC_ADDRESS_H
+#define USNIC_ADDRESS_H
+
+#include <arpa/inet.h>
+#include <usd.h>
+
+#include "usnic/link.h"
+
+#define ADDRESS_TEXT_SIZE sizeof("fi_sockaddr_in://255.255.255.255:65535")
+
+static inline link_addr address_from_usd(struct usd_addr addr)
+{
+	return (link_addr)ntohl(addr.ipaddr_be) << 16 | ntohs(addr.port_be);
+}
+
+static inline struct usd_addr address_to_usd(link_addr addr)
+{
+	return (struct usd_addr){ htonl((uint32_t)(addr >> 16)), htons((uint16_t)addr) };
+}
+
+/* Writes "192.0.2.1:4000", for logs and errors, and returns @text. */
+const char *address_text(link_addr addr, char text[ADDRESS_TEXT_SIZE]);
+
+/* Read an application's address in @format. Returns -FI_EINVAL, unlogged, if it is malformed. */
+int address_import(uint32_t format, const void *from, size_t size, link_addr *addr);
+
+/* Write one as fi_getname() does: cut to *@size, which is set; -FI_ETOOSMALL if it was cut. */
+int address_export(uint32_t format, link_addr addr, void *to, size_t *size);
+
+#endif

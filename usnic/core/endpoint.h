@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What every active endpoint has: its attributes, bindings and name. */
+#ifndef USNIC_CORE_ENDPOINT_H
+#define USNIC_CORE_ENDPOINT_H
+
+#include <rdma/fi_endpoint.h>
+
+#include "usnic/core/domain.h"
+#include "usnic/core/progress.h"
+
+/* The operations that a counter can be bound for. */
+enum ep_counter {
+	EP_CNTR_SEND,
+	EP_CNTR_RECV,
+	EP_CNTR_READ,
+	EP_CNTR_WRITE,
+	EP_CNTR_REMOTE_READ,
+	EP_CNTR_REMOTE_WRITE,
+	EP_CNTR_COUNT,
+};
+
+/* The transmit or the receive side. */
+struct ep_side {
+	struct usnic_cq *cq; /* may be NULL */
+	bool selective;	     /* bound with FI_SELECTIVE_COMPLETION */
+	uint64_t op_flags;
+	size_t size;
+};
+
+struct endpoint {
+	struct fid_ep fid;
+	struct usnic_domain *domain;
+	enum fi_ep_type type;
+	uint64_t caps; /* with the implied directions filled in */
+	uint64_t mode;
+	uint32_t addr_format;
+	link_addr name; /* the port is 0 until one is asked for or bound */
+	uint8_t job_key[LINK_JOB_KEY_SIZE];
+	bool enabled;
+	struct ep_side tx;
+	struct ep_side rx;
+	struct usnic_av *av;
+	struct usnic_eq *eq;
+	struct usnic_cntr *cntrs[EP_CNTR_COUNT];
+	struct engine *engine; /* NULL until endpoint_start() */
+};
+
+/*
+ * These need the domain's guard; they log their errors.
+ *
+ * endpoint_init() checks @info against the domain, and fills all but the tables
+ * of operations. endpoint_fini() undoes it, and every binding.
+ */
+int endpoint_init(struct endpoint *ep, struct usnic_domain *domain, const struct fi_info *info,
+		  void *context);
+void endpoint_fini(struct endpoint *ep);
+
+/* fi_ep_bind() of an AV, CQ, counter or EQ. */
+int endpoint_bind(struct endpoint *ep, struct fid *fid, uint64_t flags);
+
+/* Are the bindings that fi_enable() needs there? -FI_ENOCQ, -FI_ENOAV or -FI_ENOEQ if not. */
+int endpoint_check_bindings(const struct endpoint *ep);
+
+/*
+ * Mark it enabled, and have its CQs and counters poll @engine until
+ * endpoint_fini(). @engine is attached already, and may serve many endpoints.
+ */
+int endpoint_start(struct endpoint *ep, struct engine *engine);
+
+/* fi_control() for FI_GETOPSFLAG and FI_SETOPSFLAG; -FI_ENOSYS for other commands. */
+int endpoint_control(struct endpoint *ep, int command, void *arg);
+
+/* fi_setname(): before the port is bound, and only to the device's address. */
+int endpoint_setname(struct endpoint *ep, const void *addr, size_t addrlen);
+
+/* Does an operation with @flags report its success on @side's CQ? */
+static inline bool ep_side_reports(const struct ep_side *side, uint64_t flags)
+{
+	return side->cq && (!side->selective || (flags & FI_COMPLETION));
+}
+
+#endif

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The lock that covers a domain and all that was opened on it. Every entry point
+ * takes it, in every threading mode, because the helper thread may be at work.
+ * Uncontended, a take and release cost one atomic operation. Not recursive.
+ */
+#ifndef USNIC_CORE_GUARD_H
+#define USNIC_CORE_GUARD_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "usnic/util/base.h"
+
+struct guard {
+	atomic_bool held;
+	atomic_uint waiters;
+};
+
+void guard_take_contended(struct guard *guard);
+
+static inline bool guard_try(struct guard *guard)
+{
+	return !atomic_exchange_explicit(&guard->held, true, memory_order_acquire);
+}
+
+static inline void guard_take(struct guard *guard)
+{
+	/* Without the first test a polling thread would starve the ones that wait. */
+	if (unlikely(atomic_load_explicit(&guard->waiters, memory_order_relaxed) ||
+		     !guard_try(guard)))
+		guard_take_contended(guard);
+}
+
+static inline void guard_release(struct guard *guard)
+{
+	atomic_store_explicit(&guard->held, false, memory_order_release);
+}
+
+#endif

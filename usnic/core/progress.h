@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Who drives the endpoints. An engine is anything that needs polling. Reading a
+ * CQ or counter polls the engines that feed it, and now and then all the domain's
+ * reliable ones. While the application is away, the domain's helper thread polls
+ * the reliable engines instead, and sleeps on their descriptors.
+ *
+ * Calls and engine operations run with the domain's guard held.
+ */
+#ifndef USNIC_CORE_PROGRESS_H
+#define USNIC_CORE_PROGRESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+#define ENGINE_MAX_FDS 12
+
+struct usnic_domain;
+struct engine;
+
+struct engine_ops {
+	/* Do a bounded amount of the work that waits, without blocking. */
+	void (*poll)(struct engine *engine);
+	/*
+	 * Get ready for a sleep on fds. Returns false to be polled first. May lower
+	 * *@deadline, a clock_now() time at which to poll regardless.
+	 */
+	bool (*arm)(struct engine *engine, uint64_t *deadline);
+};
+
+struct engine {
+	const struct engine_ops *ops;
+	bool reliable; /* has duties while the application is away */
+	int fd_count;
+	int fds[ENGINE_MAX_FDS]; /* fixed while attached */
+	TAILQ_ENTRY(engine) entry;
+};
+
+/* Starts the helper thread with the first reliable engine. */
+int progress_attach(struct usnic_domain *domain, struct engine *engine);
+
+/* The engine's descriptors may be closed on return. */
+void progress_detach(struct usnic_domain *domain, struct engine *engine);
+
+/*
+ * An engine now holds work (a burst held back, a new deadline) that its last
+ * arm() did not know of. The helper then acts within 2 ms if nobody polls, and
+ * threads asleep in the domain look again. Costs a load unless somebody sleeps.
+ */
+void progress_remind(struct usnic_domain *domain);
+
+/*
+ * Poll the domain and sleep by turns until @done, or until the clock_now() time
+ * @deadline. Releases the guard while asleep. Returns the last answer of @done.
+ */
+bool progress_until(struct usnic_domain *domain, bool (*done)(void *arg), void *arg,
+		    uint64_t deadline);
+
+#endif

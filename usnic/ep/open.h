@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The constructors that the fabric's and domain's tables point at. Each takes the guard itself. */
+#ifndef USNIC_EP_OPEN_H
+#define USNIC_EP_OPEN_H
+
+#include <rdma/fi_endpoint.h>
+
+int dgram_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context);
+int rdm_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context);
+int msg_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context);
+int passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep,
+		 void *context);
+int shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **rx,
+		   void *context);
+int atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+		 struct fi_atomic_attr *attr, uint64_t flags);
+
+#endif

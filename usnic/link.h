@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What the message layer asks of a link. A connection is one reliable, ordered
+ * stream of bytes each way; rudp/ and shm/ each provide such connections.
+ *
+ * The link's owner serialises every call. A link makes upcalls only from its
+ * own polling, input and timer calls, never from inside an operation below.
+ * Upcalls may use those operations, on any connection.
+ */
+#ifndef USNIC_LINK_H
+#define USNIC_LINK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+/* An endpoint's address in host byte order: IPv4 address << 16 | UDP port. */
+typedef uint64_t link_addr;
+
+#define LINK_JOB_KEY_SIZE 16
+#define LINK_MSG_IOVS 5
+#define LINK_MSG_MAX ((uint32_t)1 << 20 | 4096)
+
+enum link_msg_flags {
+	/*
+	 * The sender waits for sent(), and takes it to mean that the peer's
+	 * receive() has seen every byte: confirm that, and without delay. Without
+	 * the flag, sent() means only that the link needs the bytes no more.
+	 */
+	LINK_CONFIRM = 1 << 0,
+};
+
+/*
+ * Bytes lent to a link, which reads them through @iov whenever it needs them
+ * and keeps no pointer of its own: see link_ops.withdraw.
+ */
+struct link_msg {
+	struct link_msg *next; /* the link's */
+	uint64_t cursor;       /* the link's */
+	uint32_t length;       /* of all of iov: 1 to LINK_MSG_MAX */
+	uint8_t flags;
+	uint8_t iov_count;
+	struct iovec iov[LINK_MSG_IOVS]; /* none is empty; only iov_count exist */
+};
+
+/* Why a connection ended. */
+enum link_end {
+	LINK_CLOSED,	  /* the peer closed it; receive() has seen all it meant to send */
+	LINK_RESTARTED,	  /* a new endpoint has the peer's address */
+	LINK_REFUSED,	  /* nothing has that address, or the peer's process is gone */
+	LINK_TIMED_OUT,	  /* silent for the peer timeout */
+	LINK_UNREACHABLE, /* no route, or the device is gone */
+	LINK_BROKEN,	  /* the peer broke the protocol, or a side ran out of memory */
+};
+
+/* Embedded in the link's own state for a connection, which the link frees. */
+struct link_conn {
+	const struct link_ops *ops;
+	void *user; /* the message layer's */
+	/*
+	 * The message layer's count of things it awaits from the peer. While it is
+	 * nonzero, or bytes are in flight, the link makes sure that the peer lives.
+	 */
+	uint32_t awaited;
+};
+
+struct link_ops {
+	/*
+	 * Append @msg to the stream; this cannot fail. Returns true if the link is
+	 * already done with it. Otherwise sent() returns it, exactly once, and in
+	 * order with the others so returned. Nothing need leave before push() or
+	 * the link's next poll.
+	 */
+	bool (*send)(struct link_conn *conn, struct link_msg *msg);
+
+	/* Start moving what send() queued, short of holding back a burst's later messages. */
+	void (*push)(struct link_conn *conn);
+
+	/*
+	 * Optional. The sender has just pointed the iov of a lent @msg elsewhere, at
+	 * the same lengths. On return nobody, the peer included, trusts the old bytes.
+	 */
+	void (*withdraw)(struct link_conn *conn, struct link_msg *msg);
+
+	/*
+	 * Deliver what is queued, then tell the peer, whose ending() gets
+	 * LINK_CLOSED. With @abort drop it instead, and the peer gets LINK_BROKEN.
+	 * receive() is not called again; the other upcalls still are.
+	 */
+	void (*close)(struct link_conn *conn, bool abort);
+};
+
+struct link_upcalls {
+	/*
+	 * A peer at @from has opened a connection. Set conn->user, or return false
+	 * to refuse it. A link holds one connection per address and channel: when
+	 * both sides open the same one at once, they share it and this is not called.
+	 */
+	bool (*accept)(void *owner, struct link_conn *conn, link_addr from, uint64_t channel);
+
+	/* The next @length bytes of the stream; @data is NULL if they were put at landing(). */
+	void (*receive)(struct link_conn *conn, const void *data, size_t length);
+
+	/*
+	 * Where the next bytes of the stream are going, for a link that can copy
+	 * there directly. Returns how many fit at *@place; 0 to pass them by address.
+	 */
+	size_t (*landing)(struct link_conn *conn, void **place);
+
+	/* Returns a lent message: @delivered, or not because the connection is about to end. */
+	void (*sent)(struct link_conn *conn, struct link_msg *msg, bool delivered);
+
+	/*
+	 * The connection is over. Its undelivered messages come back next, then
+	 * ended(). No operation may be used on it from here on.
+	 */
+	void (*ending)(struct link_conn *conn, enum link_end why);
+
+	/* The last upcall, after every message has come back. @conn is freed on return. */
+	void (*ended)(struct link_conn *conn);
+};
+
+#endif

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The provider's only output: libfabric's log, which FI_LOG_LEVEL controls. Thread-safe. */
+#ifndef USNIC_LOG_H
+#define USNIC_LOG_H
+
+#include <rdma/fabric.h>
+#include <rdma/providers/fi_log.h>
+#include <rdma/providers/fi_prov.h>
+
+extern struct fi_provider usnic_provider;
+
+/* @subsys is the tail of an FI_LOG_ name, such as EP_CTRL. The newline is added here. */
+#define usnic_log(level, subsys, format, ...)                                               \
+	do {                                                                                \
+		if (fi_log_enabled(&usnic_provider, level, FI_LOG_##subsys))                \
+			fi_log(&usnic_provider, level, FI_LOG_##subsys, __func__, __LINE__, \
+			       format "\n", ##__VA_ARGS__);                                 \
+	} while (0)
+
+#define log_warn(...) usnic_log(FI_LOG_WARN, __VA_ARGS__)
+#define log_info(...) usnic_log(FI_LOG_INFO, __VA_ARGS__)
+
+/* Log why a call fails, and evaluate to @error. */
+#define log_error(error, ...)          \
+	(__extension__({               \
+		log_warn(__VA_ARGS__); \
+		(error);               \
+	}))
+
+#endif

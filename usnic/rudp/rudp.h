@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Reliable UDP: the connections of link.h over datagrams that may be lost,
+ * repeated and reordered. docs/protocol.md describes the wire.
+ *
+ * This is a state machine, with no I/O, clock or randomness of its own. Datagrams
+ * and the time go in; datagrams, upcalls and the next deadline come out.
+ * The owner serialises all calls. Times are monotonic nanoseconds.
+ */
+#ifndef USNIC_RUDP_H
+#define USNIC_RUDP_H
+
+#include "usnic/link.h"
+
+#define RUDP_SECRET_SIZE 32
+#define RUDP_BATCH_IOVS 256
+#define RUDP_BATCH_BYTES 65507
+
+/* Datagrams to one peer: @segment_size bytes each, the last one shorter; 0 if only one. */
+struct rudp_batch {
+	link_addr to;
+	const struct iovec *iov;
+	uint32_t iov_count;
+	uint32_t length;
+	uint32_t segment_size;
+};
+
+struct rudp_io {
+	/*
+	 * Send @batch, copying it. Returns 0; -EAGAIN if there is no room now;
+	 * -EMSGSIZE if path_payload() has shrunk; -ENETDOWN for an outage that may
+	 * pass; or -EHOSTUNREACH when there is no way to the peer.
+	 */
+	int (*output)(void *owner, const struct rudp_batch *batch);
+	/* The largest datagram known to reach @to. Slow. */
+	uint32_t (*path_payload)(void *owner, link_addr to);
+	/* The time, for link_ops.push; every other call is given it. */
+	uint64_t (*now)(void *owner);
+	/* A link operation has left work for rudp_run(): the deadline may be earlier. */
+	void (*wants_run)(void *owner);
+};
+
+struct rudp_config {
+	const struct rudp_io *io;
+	const struct link_upcalls *upcalls;
+	void *owner; /* passed to io and to accept() */
+	link_addr self;
+	uint8_t job_key[LINK_JOB_KEY_SIZE];
+	uint8_t secret[RUDP_SECRET_SIZE]; /* random, new for each instance */
+	uint32_t max_payload;		  /* of one datagram, either way */
+	uint32_t max_segments;		  /* in one batch */
+	uint32_t recv_capacity;		  /* full datagrams that can wait unread, in all */
+	uint64_t peer_timeout;
+};
+
+struct rudp_stats {
+	uint64_t packets_sent;
+	uint64_t packets_received;
+	uint64_t batches_sent;
+	uint64_t acks_sent; /* packets without data */
+	uint64_t resends;
+	uint64_t duplicates;
+	uint64_t dropped_malformed;
+	uint64_t dropped_other_job;
+	uint64_t dropped_stale;	  /* of a connection that is gone, or never was */
+	uint64_t dropped_no_room; /* beyond the credit given, or out of memory */
+	uint64_t credit_stalls;
+	uint64_t timeouts;
+	uint64_t peers_lost;
+};
+
+struct rudp;
+
+/* NULL when out of memory. */
+struct rudp *rudp_create(const struct rudp_config *config, uint64_t now);
+
+/* Ends the remaining connections, with their upcalls; tells their peers once, unreliably. */
+void rudp_destroy(struct rudp *rudp);
+
+/*
+ * Open a connection that the caller does not hold yet. It takes messages at
+ * once, and makes no upcall before returning. NULL when out of memory.
+ */
+struct link_conn *rudp_connect(struct rudp *rudp, link_addr to, uint64_t channel, void *user);
+
+/* Take datagrams, untrusted, laid out as in a rudp_batch. Answers may wait for rudp_run(). */
+void rudp_input(struct rudp *rudp, link_addr from, const void *data, size_t length,
+		size_t segment_size, uint64_t now);
+
+/* An ICMP error (a positive errno) quoted @length bytes of a datagram to @to. Untrusted. */
+void rudp_input_error(struct rudp *rudp, link_addr to, int error, const void *quoted, size_t length,
+		      uint64_t now);
+
+/*
+ * Send what is queued or due, and run the timers. A poll calls this first and
+ * rudp_input() after it, so that the application's reply can carry the ACK.
+ * Costs a few instructions when there is nothing to do.
+ */
+void rudp_run(struct rudp *rudp, uint64_t now);
+
+/* When rudp_run() next has work: 0 for now, UINT64_MAX for never. */
+uint64_t rudp_deadline(const struct rudp *rudp);
+
+const struct rudp_stats *rudp_stats(const struct rudp *rudp);
+
+#endif

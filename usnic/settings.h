@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The FI_USNIC_ settings, as fi_usnic(7) describes them. */
+#ifndef USNIC_SETTINGS_H
+#define USNIC_SETTINGS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <usd.h>
+
+#include "usnic/link.h"
+
+struct usnic_settings {
+	enum usd_driver driver;
+	bool driver_is_set;
+	const char *ifaces; /* the environment's own string; NULL if unset or blank */
+	uint8_t job_key[LINK_JOB_KEY_SIZE]; /* FI_USNIC_UUID; zero if unset */
+	uint64_t peer_timeout;		    /* ns */
+	uint64_t linger;		    /* ns */
+	uint32_t rcvbuf;		    /* bytes; 0: the driver's choice */
+	size_t unexpected_limit;	    /* bytes */
+	bool shm;
+};
+
+/* Declare the settings to libfabric. Called once, on loading. */
+void usnic_settings_define(void);
+
+/* Read the environment. A malformed value is logged with its right form and gives -FI_EINVAL. */
+int usnic_settings_read(struct usnic_settings *settings);
+
+#endif

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The connections of link.h between endpoints of one network namespace, user and
+ * job, through shared memory. The owner serialises all calls.
+ */
+#ifndef USNIC_SHM_H
+#define USNIC_SHM_H
+
+#include "usnic/link.h"
+
+struct shm_config {
+	const struct link_upcalls *upcalls;
+	void *owner; /* passed to accept(), whose channel is 0, and to wants_poll() */
+	/* A link operation has left work for shm_poll(). */
+	void (*wants_poll)(void *owner);
+	link_addr self;
+	uint8_t job_key[LINK_JOB_KEY_SIZE];
+};
+
+struct shm;
+
+/* Become reachable as config->self. Returns a negative errno, logged. */
+int shm_create(const struct shm_config *config, struct shm **shm);
+
+/* Ends the remaining connections, with their upcalls. */
+void shm_destroy(struct shm *shm);
+
+/*
+ * Open a connection that the caller does not hold yet, without blocking. It takes
+ * messages at once, and makes no upcall before returning. Returns -ENOENT if @to
+ * is not a local peer, -EAGAIN to try again after a poll, or another errno.
+ */
+int shm_connect(struct shm *shm, link_addr to, void *user, struct link_conn **conn);
+
+/* Move data both ways, with no system call when idle. Returns whether anything happened. */
+bool shm_poll(struct shm *shm);
+
+/* Look for new and dead peers. Makes system calls: call it now and then, and after a sleep. */
+void shm_poll_peers(struct shm *shm);
+
+/* The descriptor to sleep on; fixed. */
+int shm_fd(const struct shm *shm);
+
+/* Get ready for that sleep. Returns false to be polled first. May lower *@deadline. */
+bool shm_arm(struct shm *shm, uint64_t *deadline);
+
+#endif

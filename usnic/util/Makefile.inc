@@ -1,0 +1,6 @@
+libusnic_internal_la_SOURCES += \
+	usnic/util/base.h \
+	usnic/util/clock.h \
+	usnic/util/iov.h \
+	usnic/util/pool.c usnic/util/pool.h \
+	usnic/util/table.c usnic/util/table.h

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef USNIC_UTIL_CLOCK_H
+#define USNIC_UTIL_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+#include "usnic/util/base.h"
+
+static inline uint64_t clock_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * SEC + (uint64_t)now.tv_nsec;
+}
+
+#endif
