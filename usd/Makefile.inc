@@ -1,6 +1,7 @@
 # Unit tests link the convenience library, which hides no symbol.
 noinst_LTLIBRARIES += libusd-internal.la
-libusd_internal_la_SOURCES = include/usd.h
+libusd_internal_la_SOURCES = include/usd.h usd/driver.h usd/frame.h usd/gather.h usd/log.h \
+	usd/neighbour.h
 libusd_internal_la_LIBADD = $(NL_LIBS)
 
 include usd/sock/Makefile.inc

@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 #include <usd.h>
 
-struct usd_neighbours;
+struct usd_routes;
 
 struct usd_driver_ops {
 	enum usd_driver id;
@@ -23,7 +23,12 @@ struct usd_driver_ops {
 };
 
 struct usd_queue_ops {
+	/*
+	 * Gets at least one entry, and only entries within USD_MAX_IOV, USD_MAX_BATCH_BYTES
+	 * and the queue's max_payload and max_segments, for a nonzero address and port.
+	 */
 	int (*send)(struct usd_queue *queue, const struct usd_tx *tx, unsigned int count);
+	/* @max is at least 1. */
 	int (*recv)(struct usd_queue *queue, struct usd_rx *rx, unsigned int max);
 	int (*arm)(struct usd_queue *queue);
 	int (*fds)(const struct usd_queue *queue, int fds[USD_QUEUE_MAX_FDS]);
@@ -36,7 +41,7 @@ struct usd_device {
 	enum usd_driver asked_driver;
 	const struct usd_driver_ops *driver;
 	void *state; /* the driver's */
-	struct usd_neighbours *neighbours;
+	struct usd_routes *routes;
 	atomic_uint open_queues;
 };
 

@@ -1,0 +1,1 @@
+libusd_internal_la_SOURCES += usd/sock/sock.h
