@@ -23,7 +23,12 @@ static inline struct usd_addr address_to_usd(link_addr addr)
 /* Writes "192.0.2.1:4000", for logs and errors, and returns @text. */
 const char *address_text(link_addr addr, char text[ADDRESS_TEXT_SIZE]);
 
-/* Read an application's address in @format. Returns -FI_EINVAL, unlogged, if it is malformed. */
+bool address_format_is_known(uint32_t format);
+
+/*
+ * Read an application's address in @format. A string's terminator must lie within
+ * @size, which may be SIZE_MAX. Returns -FI_EINVAL, unlogged, if it is malformed.
+ */
 int address_import(uint32_t format, const void *from, size_t size, link_addr *addr);
 
 /* Write one as fi_getname() does: cut to *@size, which is set; -FI_ETOOSMALL if it was cut. */

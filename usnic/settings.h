@@ -9,6 +9,8 @@
 
 #include "usnic/link.h"
 
+#define SETTINGS_LIST_SEPARATORS ",; \t\r\n"
+
 struct usnic_settings {
 	enum usd_driver driver;
 	bool driver_is_set;

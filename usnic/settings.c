@@ -1,0 +1,242 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/settings.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <rdma/fi_errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <uuid/uuid.h>
+
+#include "usnic/log.h"
+#include "usnic/util/base.h"
+
+#define DIGITS "0123456789"
+#define MAX_WORD_SIZE 128
+#define MAX_DURATION (SEC * 3600 * 24 * 365)
+#define MAX_UNEXPECTED_LIMIT (SIZE_MAX / 4)
+
+_Static_assert(sizeof(uuid_t) == LINK_JOB_KEY_SIZE, "a UUID is a whole job key");
+
+struct unit {
+	const char *names; /* between spaces */
+	uint64_t scale;
+};
+
+/* The first unit of each table is that of a bare number. */
+static const struct unit time_units[] = {
+	{ " s sec secs second seconds ", SEC },
+	{ " ms msec ", MSEC },
+	{ " m min mins minute minutes ", 60 * SEC },
+	{ " h hour hours ", 3600 * SEC },
+	{ NULL, 0 },
+};
+
+static const struct unit size_units[] = {
+	{ " b byte bytes ", 1 },    { " k kb kib ", KIB }, { " m mb mib ", MIB },
+	{ " g gb gib ", KIB *MIB }, { NULL, 0 },
+};
+
+static bool is_one_of(const char *word, const char *names)
+{
+	char spaced[MAX_WORD_SIZE + 2];
+
+	snprintf(spaced, sizeof(spaced), " %s ", word);
+	return strcasestr(names, spaced);
+}
+
+/* Copy @text without its spaces and @ignored characters. False if it is too long. */
+static bool squeeze(const char *text, const char *ignored, char word[MAX_WORD_SIZE])
+{
+	size_t length = 0;
+
+	for (; *text; text++) {
+		if (isspace((unsigned char)*text) || strchr(ignored, *text))
+			continue;
+		if (length == MAX_WORD_SIZE - 1)
+			return false;
+		word[length++] = *text;
+	}
+	word[length] = '\0';
+	return true;
+}
+
+/*
+ * Read a number such as 212,992.5 and return what follows, or NULL. strtod() would obey
+ * the application's locale. A separator must start a group of three digits, so that a
+ * decimal comma is refused and not misread.
+ */
+static const char *read_number(const char *text, double *number)
+{
+	bool has_digits = false;
+	double divisor = 1;
+
+	for (*number = 0;; text++) {
+		if (isdigit((unsigned char)*text)) {
+			*number = *number * 10 + (*text - '0');
+			has_digits = true;
+		} else if (!*text || !*number || !strchr(",_' ", *text) ||
+			   strspn(text + 1, DIGITS) != 3) {
+			break;
+		}
+	}
+	if (*text == '.') {
+		for (text++; isdigit((unsigned char)*text); text++) {
+			*number = *number * 10 + (*text - '0');
+			divisor *= 10;
+			has_digits = true;
+		}
+	}
+	*number /= divisor;
+	return has_digits ? text : NULL;
+}
+
+static bool parse_quantity(const char *text, const struct unit *unit, uint64_t min, uint64_t max,
+			   uint64_t *quantity)
+{
+	char name[MAX_WORD_SIZE];
+	double number;
+
+	text = read_number(text + strspn(text, " \t\r\n+"), &number);
+	if (!text || !squeeze(text, "", name))
+		return false;
+	while (*name && unit->names && !is_one_of(name, unit->names))
+		unit++;
+	number *= (double)unit->scale;
+	if (!unit->names || !(number >= (double)min && number <= (double)max))
+		return false;
+	*quantity = (uint64_t)(number + 0.5);
+	return true;
+}
+
+static bool parse_driver(const char *text, struct usnic_settings *settings)
+{
+	settings->driver_is_set = true;
+	return !usd_driver_parse(text, &settings->driver);
+}
+
+static bool parse_iface(const char *text, struct usnic_settings *settings)
+{
+	settings->ifaces = text;
+	return text[strspn(text, SETTINGS_LIST_SEPARATORS)];
+}
+
+static bool parse_uuid(const char *text, struct usnic_settings *settings)
+{
+	char hex[MAX_WORD_SIZE];
+	char standard[UUID_STR_LEN];
+
+	if (!squeeze(text, "-_:{}", hex) || strlen(hex) != 2 * sizeof(uuid_t))
+		return false;
+	snprintf(standard, sizeof(standard), "%.8s-%.4s-%.4s-%.4s-%.12s", hex, hex + 8, hex + 12,
+		 hex + 16, hex + 20);
+	return !uuid_parse(standard, settings->job_key);
+}
+
+static bool parse_peer_timeout(const char *text, struct usnic_settings *settings)
+{
+	return parse_quantity(text, time_units, MSEC, MAX_DURATION, &settings->peer_timeout);
+}
+
+static bool parse_linger(const char *text, struct usnic_settings *settings)
+{
+	return parse_quantity(text, time_units, 0, MAX_DURATION, &settings->linger);
+}
+
+static bool parse_rcvbuf(const char *text, struct usnic_settings *settings)
+{
+	uint64_t bytes;
+
+	if (!parse_quantity(text, size_units, 0, KIB * MIB, &bytes))
+		return false;
+	settings->rcvbuf = (uint32_t)bytes;
+	return true;
+}
+
+static bool parse_unexpected_limit(const char *text, struct usnic_settings *settings)
+{
+	uint64_t bytes;
+
+	if (!parse_quantity(text, size_units, MIB, MAX_UNEXPECTED_LIMIT, &bytes))
+		return false;
+	settings->unexpected_limit = bytes;
+	return true;
+}
+
+static bool parse_shm(const char *text, struct usnic_settings *settings)
+{
+	char word[MAX_WORD_SIZE];
+
+	if (!squeeze(text, "", word))
+		return false;
+	settings->shm = is_one_of(word, " 1 on yes y true enable enabled ");
+	return settings->shm || is_one_of(word, " 0 off no n false disable disabled ");
+}
+
+static const struct setting {
+	const char *name;
+	bool (*parse)(const char *text, struct usnic_settings *settings);
+	const char *purpose;
+	const char *form;
+	const char *fallback;
+} all_settings[] = {
+	{ "DRIVER", parse_driver, "How datagrams reach the network", "auto, vic, xdp or sock",
+	  "auto, which is vic on a Cisco VIC and sock elsewhere" },
+	{ "IFACE", parse_iface, "The interfaces to use",
+	  "a list of interface or device names, such as eth0,usnic_2", "all" },
+	{ "UUID", parse_uuid, "The job key of endpoints that have no auth_key",
+	  "a UUID such as 1b4e28ba-2fa1-11d2-883f-0016d3cca427", "all zeros" },
+	{ "PEER_TIMEOUT", parse_peer_timeout,
+	  "How long a peer may be silent before its operations fail",
+	  "seconds from 0.001 up to a year, such as 30 or 2.5", "30" },
+	{ "LINGER", parse_linger,
+	  "How long closing an endpoint may wait for completed sends to arrive",
+	  "seconds from 0 up to a year, such as 5 or 0.5", "5" },
+	{ "RCVBUF", parse_rcvbuf, "The receive buffer to request for each UDP socket",
+	  "bytes up to 1g, such as 212992, 512k or 8m", "0, the driver's choice" },
+	{ "UNEXPECTED_LIMIT", parse_unexpected_limit,
+	  "The memory an endpoint may spend on messages that no receive has matched",
+	  "bytes from 1m, such as 4096k or 64m", "64m" },
+	{ "SHM", parse_shm, "Whether peers on one host talk through shared memory",
+	  "on or off (1 or 0, yes or no, true or false)", "on" },
+};
+
+void usnic_settings_define(void)
+{
+	/* All are strings, because libfabric's own parsers take a malformed number for 0. */
+	for (size_t i = 0; i < ARRAY_SIZE(all_settings); i++) {
+		const struct setting *setting = &all_settings[i];
+
+		fi_param_define(&usnic_provider, setting->name, FI_PARAM_STRING,
+				"%s: %s (default: %s)", setting->purpose, setting->form,
+				setting->fallback);
+	}
+}
+
+int usnic_settings_read(struct usnic_settings *settings)
+{
+	struct usnic_settings parsed = {
+		.driver = USD_DRIVER_AUTO,
+		.peer_timeout = 30 * SEC,
+		.linger = 5 * SEC,
+		.unexpected_limit = 64 * MIB,
+		.shm = true,
+	};
+	int ret = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(all_settings); i++) {
+		const struct setting *setting = &all_settings[i];
+		char *text;
+
+		if (fi_param_get_str(&usnic_provider, setting->name, &text) ||
+		    !text[strspn(text, " \t\r\n")])
+			continue;
+		if (!setting->parse(text, &parsed))
+			ret = log_error(-FI_EINVAL, CORE,
+					"FI_USNIC_%s is \"%.100s\", but must be %s", setting->name,
+					text, setting->form);
+	}
+	if (!ret)
+		*settings = parsed;
+	return ret;
+}
