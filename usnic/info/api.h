@@ -17,7 +17,7 @@
 
 /* Newer than 1.17 */
 #define API_PROGRESS_CONTROL_UNIFIED 3
-#define API_SOCKADDR_IP 19
+#define API_SOCKADDR_IP 17
 #define API_TAG_MPI 1
 #define API_TAG_CCL 2
 
