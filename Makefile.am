@@ -18,8 +18,17 @@ dist_man_MANS =
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = LICENSE autogen.sh
+LINT_CPPFLAGS =
 TESTS =
 
 include usd/Makefile.inc
 include usnic/Makefile.inc
 include test/Makefile.inc
+
+EXTRA_DIST += .clang-format .clang-tidy .shellcheckrc scripts/lint scripts/net-fault \
+	scripts/on-host scripts/testnet
+
+# For scripts/lint. A directory whose sources need more flags adds them to LINT_CPPFLAGS.
+.PHONY: lint-flags
+lint-flags: $(BUILT_SOURCES)
+	@echo '$(DEFS) $(filter-out -I$(srcdir)/include,$(AM_CPPFLAGS)) $(LINT_CPPFLAGS) $(AM_CFLAGS)'
