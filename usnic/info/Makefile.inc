@@ -1,1 +1,14 @@
-libusnic_internal_la_SOURCES += usnic/info/api.h usnic/info/info.h
+libusnic_internal_la_SOURCES += \
+	usnic/info/answer.c \
+	usnic/info/api.h \
+	usnic/info/getinfo.c \
+	usnic/info/info.h \
+	usnic/info/match.c usnic/info/match.h \
+	usnic/info/names.c usnic/info/names.h \
+	usnic/info/offer.c usnic/info/offer.h \
+	usnic/info/opened.c usnic/info/opened.h \
+	usnic/info/query.h \
+	usnic/info/resolve.c usnic/info/resolve.h \
+	usnic/info/select.c \
+	usnic/info/version.c
+libusnic_internal_la_LIBADD += -ldl

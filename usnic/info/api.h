@@ -18,8 +18,6 @@
 /* Newer than 1.17 */
 #define API_PROGRESS_CONTROL_UNIFIED 3
 #define API_SOCKADDR_IP 17
-#define API_TAG_MPI 1
-#define API_TAG_CCL 2
 
 /* From the usNIC extension header */
 #define API_PROTO_RUDP 0x80000064U

@@ -16,7 +16,7 @@ int usnic_getinfo(uint32_t version, const char *node, const char *service, uint6
  * The device for fi_fabric() (@info is NULL) or for fi_domain() and fi_passive_ep().
  * Names are judged by their form, not by a version. Without a domain name the source
  * address picks among a fabric's devices. Logs, and gives -FI_ENODEV if there is no
- * such device or -FI_EINVAL if @info names one outside the fabric.
+ * such fabric or -FI_EINVAL if @info names no device of it.
  */
 int info_find_device(const struct usnic_settings *settings, const char *fabric_name,
 		     const struct fi_info *info, struct usd_device_attrs *device);

@@ -1,0 +1,155 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The part of fi_getinfo that asks the host and the environment. */
+#include <dlfcn.h>
+#include <rdma/fi_errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "usnic/address.h"
+#include "usnic/info/info.h"
+#include "usnic/info/names.h"
+#include "usnic/info/opened.h"
+#include "usnic/info/resolve.h"
+#include "usnic/log.h"
+
+/*
+ * Open MPI spreads its ranks over the devices of a fabric itself, and counts on one order
+ * in all of them. Under srun only its library gives it away. MPICH spreads ranks only over
+ * entries with PCI addresses, and otherwise takes the first.
+ */
+static unsigned int local_rank(void)
+{
+	const char *rank = getenv("MPI_LOCALRANKID");
+
+	if (!rank)
+		rank = getenv("SLURM_LOCALID");
+	if (!rank || getenv("OMPI_COMM_WORLD_RANK") || dlsym(RTLD_DEFAULT, "opal_init"))
+		return 0;
+	return (unsigned int)strtoul(rank, NULL, 10);
+}
+
+static bool name_open_objects(struct query *query)
+{
+	struct fid_fabric *fabric = query->hints.fabric_attr->fabric;
+	struct fid_domain *domain = query->hints.domain_attr->domain;
+
+	if ((!fabric || opened_name(fabric, query->open_fabric)) &&
+	    (!domain || opened_name(domain, query->open_device)))
+		return true;
+	log_info(CORE, "the open fabric or domain in the hints is another provider's");
+	return false;
+}
+
+static bool has_vic(const struct usd_device_attrs *devices, int count)
+{
+	for (int i = 0; i < count; i++) {
+		if (devices[i].is_vic)
+			return true;
+	}
+	return false;
+}
+
+static void examine(const struct query *query, const struct usd_device_attrs *device,
+		    struct candidate *candidate)
+{
+	uint32_t destination = address_to_usd(query->destination).ipaddr_be;
+	enum usd_driver driver = query->settings.driver;
+	char reason[USD_REASON_SIZE] = "";
+
+	candidate->device = device;
+	if (!device->ipaddr_be || !device->link_up ||
+	    (query->settings.ifaces && !ifaces_name_device(query->settings.ifaces, device)))
+		return;
+	if (destination && usd_route_distance(device, destination, &candidate->distance))
+		candidate->distance = -1;
+	if (driver == USD_DRIVER_AUTO)
+		return;
+
+	int ret = usd_driver_probe(device, driver, reason);
+
+	if (ret)
+		snprintf(candidate->driver_fault, sizeof(candidate->driver_fault), "%s",
+			 reason[0] ? reason : fi_strerror(-ret));
+}
+
+static int answer(const struct query *query, const struct usd_device_attrs *devices, size_t count,
+		  struct fi_info **result)
+{
+	struct candidate *candidates = calloc(count + 1, sizeof(*candidates)); /* count may be 0 */
+
+	if (!candidates)
+		return -FI_ENOMEM;
+	for (size_t i = 0; i < count; i++)
+		examine(query, &devices[i], &candidates[i]);
+
+	int ret = query_answer(query, candidates, count, result);
+
+	free(candidates);
+	for (struct fi_info *info = ret ? NULL : *result; info; info = info->next)
+		opened_link(info, &query->hints);
+	return ret;
+}
+
+int usnic_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		  const struct fi_info *hints, struct fi_info **result)
+{
+	struct query query = {
+		.version = version,
+		.has_hints = hints,
+		.hints = info_with_all_attrs(hints),
+		.provider_list = getenv("FI_PROVIDER"),
+		.local_rank = local_rank(),
+	};
+	struct refusal refusal = { "" };
+	struct usd_device_attrs *devices;
+
+	if (flags & FI_PROV_ATTR_ONLY) {
+		*result = fi_allocinfo();
+		return *result ? 0 : -FI_ENOMEM;
+	}
+
+	int ret = usnic_settings_read(&query.settings);
+
+	if (ret)
+		return ret;
+	if (!name_open_objects(&query))
+		return -FI_ENODATA;
+
+	int count = usd_get_devices(&devices);
+
+	if (count < 0)
+		return count;
+
+	/* A job that will not use usnic must not wait for its name look-ups, or see its warnings.
+	 */
+	bool wanted = query_names_usnic(&query);
+
+	if (wanted || has_vic(devices, count))
+		query_resolve(&query, node, service, flags, &refusal);
+	if (is_refused(&refusal)) {
+		usnic_log(wanted ? FI_LOG_WARN : FI_LOG_INFO, CORE, "%s", refusal.why);
+		ret = -FI_ENODATA;
+	} else {
+		ret = answer(&query, devices, (size_t)count, result);
+	}
+	usd_free_devices(devices);
+	return ret;
+}
+
+int info_find_device(const struct usnic_settings *settings, const char *fabric_name,
+		     const struct fi_info *info, struct usd_device_attrs *device)
+{
+	struct usd_device_attrs *devices;
+	int count = usd_get_devices(&devices);
+
+	if (count < 0)
+		return count;
+
+	int found = pick_device(devices, count, settings, fabric_name, info);
+
+	if (found >= 0)
+		*device = devices[found];
+	usd_free_devices(devices);
+	return found < 0 ? found : 0;
+}

@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/info/names.h"
+
+#include <rdma/fi_errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "usnic/address.h"
+#include "usnic/info/api.h"
+#include "usnic/info/match.h"
+#include "usnic/log.h"
+
+const char *fabric_name_of(uint32_t version, const struct usd_device_attrs *device,
+			   char name[USD_NAME_SIZE])
+{
+	struct in_addr network = { device->ipaddr_be & device->netmask_be };
+	char text[INET_ADDRSTRLEN];
+
+	if (api_before(version, 1, 4))
+		snprintf(name, USD_NAME_SIZE, "%s", device->name);
+	else
+		snprintf(name, USD_NAME_SIZE, "%s/%u",
+			 inet_ntop(AF_INET, &network, text, sizeof(text)), device->prefix_len);
+	return name;
+}
+
+const char *domain_name_of(uint32_t version, const struct usd_device_attrs *device)
+{
+	return api_before(version, 1, 4) ? NULL : device->name;
+}
+
+bool device_is_in_fabric(const struct usd_device_attrs *device, const char *name)
+{
+	uint32_t version = strchr(name, '/') ? FI_VERSION(1, 4) : FI_VERSION(1, 3);
+	char own[USD_NAME_SIZE];
+
+	return !strcmp(name, fabric_name_of(version, device, own));
+}
+
+bool device_subnet_has(const struct usd_device_attrs *device, uint32_t ipaddr_be)
+{
+	return !((device->ipaddr_be ^ ipaddr_be) & device->netmask_be);
+}
+
+size_t list_word(const char **word)
+{
+	*word += strspn(*word, SETTINGS_LIST_SEPARATORS);
+	return strcspn(*word, SETTINGS_LIST_SEPARATORS);
+}
+
+static bool word_is(const char *word, size_t length, const char *name)
+{
+	return strlen(name) == length && !strncasecmp(word, name, length);
+}
+
+bool word_names_device(const char *word, size_t length, const struct usd_device_attrs *device)
+{
+	char address[INET_ADDRSTRLEN];
+
+	inet_ntop(AF_INET, &device->ipaddr_be, address, sizeof(address));
+	return word_is(word, length, device->ifname) || word_is(word, length, device->name) ||
+	       word_is(word, length, address);
+}
+
+bool ifaces_name_device(const char *ifaces, const struct usd_device_attrs *device)
+{
+	for (size_t length; ifaces && (length = list_word(&ifaces)); ifaces += length) {
+		if (word_names_device(ifaces, length, device))
+			return true;
+	}
+	return false;
+}
+
+bool list_asks_for_usnic(const char *list)
+{
+	if (!list || (list_word(&list) && *list == '^'))
+		return false;
+	for (size_t length; (length = list_word(&list)); list += length) {
+		if (word_is(list, length, USNIC_PROVIDER_NAME))
+			return true;
+	}
+	return false;
+}
+
+static uint32_t source_of(const struct fi_info *info)
+{
+	link_addr source = 0;
+
+	/* Whoever binds a malformed address reports it. */
+	address_import(info->addr_format, info->src_addr, info->src_addrlen, &source);
+	return address_to_usd(source).ipaddr_be;
+}
+
+static bool info_names_device(const struct fi_info *info, const struct usd_device_attrs *device)
+{
+	const char *fabric = info->fabric_attr->name;
+	const char *domain = info->domain_attr->name;
+
+	if (fabric && !device_is_in_fabric(device, fabric))
+		return false;
+	if (domain)
+		return !strcmp(domain, device->name);
+	return !source_of(info) || source_of(info) == device->ipaddr_be;
+}
+
+int pick_device(const struct usd_device_attrs *devices, int count,
+		const struct usnic_settings *settings, const char *fabric_name,
+		const struct fi_info *info)
+{
+	struct fi_info asked = info_with_all_attrs(info);
+	const char *domain_name = asked.domain_attr->name;
+	bool fabric_exists = false;
+	int found = -1;
+
+	if (!fabric_name)
+		return log_error(-FI_EINVAL, FABRIC, "the fabric has no name");
+	for (int i = 0; i < count; i++) {
+		const struct usd_device_attrs *device = &devices[i];
+
+		if (!device->ipaddr_be || !device_is_in_fabric(device, fabric_name) ||
+		    (settings->ifaces && !ifaces_name_device(settings->ifaces, device)))
+			continue;
+		fabric_exists = true;
+		if (info_names_device(&asked, device) &&
+		    (found < 0 || (device->link_up && !devices[found].link_up)))
+			found = i;
+	}
+	if (found >= 0)
+		return found;
+	if (!fabric_exists)
+		return log_error(-FI_ENODEV, FABRIC,
+				 "no device%s is in fabric \"%s\"; usd_devinfo lists the names",
+				 settings->ifaces ? " in FI_USNIC_IFACE" : "", fabric_name);
+	return log_error(
+		-FI_EINVAL, DOMAIN,
+		"no device of fabric \"%s\" fits the fi_info's names and source address (domain \"%s\")",
+		fabric_name, domain_name ? domain_name : "");
+}

@@ -1,0 +1,188 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/info/offer.h"
+
+#include "usnic/info/info.h"
+#include "usnic/limits.h"
+#include "usnic/util/base.h"
+
+#define MESSAGE_CAPS (FI_MSG | FI_TAGGED)
+#define MESSAGE_DIRECTIONS (FI_SEND | FI_RECV)
+#define MEMORY_CAPS (FI_RMA | FI_ATOMIC)
+#define MEMORY_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define OPERATION_CAPS (MESSAGE_CAPS | MEMORY_CAPS)
+#define SOURCE_CAPS (FI_SOURCE | FI_SOURCE_ERR)
+
+#define TX_CAPS (OPERATION_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
+#define RX_CAPS                                                                           \
+	(OPERATION_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | \
+	 SOURCE_CAPS | FI_MULTI_RECV | FI_RMA_EVENT)
+
+#define DGRAM_CAPS (FI_MSG | MESSAGE_DIRECTIONS | SOURCE_CAPS | COMM_CAPS)
+#define MSG_CAPS                                                                              \
+	(OPERATION_CAPS | MESSAGE_DIRECTIONS | MEMORY_DIRECTIONS | FI_MULTI_RECV | FI_FENCE | \
+	 FI_RMA_EVENT | COMM_CAPS)
+#define RDM_CAPS (MSG_CAPS | FI_DIRECTED_RECV | SOURCE_CAPS)
+
+/*
+ * Headers are processed in the order sent, which is all that these bits promise. The target
+ * takes an RMA read's data from the region later, so a following write can overtake it.
+ */
+#define RELIABLE_ORDER                                                                             \
+	(FI_ORDER_SAS | FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_RAS | FI_ORDER_RAR | FI_ORDER_RAW | \
+	 FI_ORDER_WAS | FI_ORDER_WAW | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW |    \
+	 FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
+
+#define DGRAM_TX_FLAGS (FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE)
+
+#define DGRAM_DEFAULT_SIZE 1024
+#define VIC_INJECT_SIZE 950 /* a 992-byte copy slot, less the frame's headers */
+
+/* Only memory limits these objects; libfabric wants numbers. */
+#define MAX_OBJECTS 65536
+#define MAX_REGIONS ((size_t)1 << 24)
+
+const char *offer_type_name(enum fi_ep_type type)
+{
+	return type == FI_EP_DGRAM ? "DGRAM" : type == FI_EP_MSG ? "MSG" : "RDM";
+}
+
+size_t info_dgram_max_msg_size(const struct usd_device_attrs *device)
+{
+	return device->max_payload;
+}
+
+size_t info_dgram_inject_size(const struct usd_device_attrs *device)
+{
+	return device->is_vic ? MIN(VIC_INJECT_SIZE, device->max_payload) : device->max_payload;
+}
+
+static uint64_t supported_caps(enum fi_ep_type type)
+{
+	return type == FI_EP_DGRAM ? DGRAM_CAPS : type == FI_EP_MSG ? MSG_CAPS : RDM_CAPS;
+}
+
+static void add_dgram(struct offer *offer, const struct usd_device_attrs *device,
+		      const struct usnic_settings *settings)
+{
+	offer->tx.op_flags = DGRAM_TX_FLAGS;
+	offer->tx.inject_size = info_dgram_inject_size(device);
+	offer->tx.size = device->max_send_depth;
+	offer->rx.op_flags = FI_COMPLETION;
+	offer->rx.size = device->max_recv_depth;
+	offer->default_tx_size = MIN(DGRAM_DEFAULT_SIZE, offer->tx.size);
+	offer->default_rx_size = MIN(DGRAM_DEFAULT_SIZE, offer->rx.size);
+
+	offer->ep.protocol = FI_PROTO_UDP;
+	offer->ep.protocol_version = 1;
+	offer->ep.max_msg_size = info_dgram_max_msg_size(device);
+	offer->ep.msg_prefix_size = USNIC_DGRAM_PREFIX_SIZE;
+
+	/* A VIC's own queues can reach only registered memory. */
+	if (device->is_vic &&
+	    (settings->driver == USD_DRIVER_AUTO || settings->driver == USD_DRIVER_VIC))
+		offer->domain.mr_mode = FI_MR_LOCAL | FI_MR_ALLOCATED;
+}
+
+static void add_reliable(struct offer *offer, const struct usnic_settings *settings)
+{
+	offer->tx.op_flags = DGRAM_TX_FLAGS | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+	offer->tx.msg_order = RELIABLE_ORDER;
+	offer->tx.inject_size = USNIC_INJECT_SIZE;
+	offer->tx.size = USNIC_MAX_QUEUE_SIZE;
+	offer->tx.rma_iov_limit = USNIC_RMA_IOV_LIMIT;
+	offer->rx.op_flags = FI_COMPLETION | FI_MULTI_RECV;
+	offer->rx.msg_order = RELIABLE_ORDER;
+	offer->rx.total_buffered_recv = settings->unexpected_limit;
+	offer->rx.size = USNIC_MAX_QUEUE_SIZE;
+	offer->default_tx_size = USNIC_DEFAULT_TX_SIZE;
+	offer->default_rx_size = USNIC_DEFAULT_RX_SIZE;
+
+	offer->ep.protocol = API_PROTO_RUDP;
+	offer->ep.protocol_version = USNIC_WIRE_VERSION;
+	offer->ep.max_msg_size = USNIC_MAX_MSG_SIZE;
+	offer->ep.max_order_raw_size = USNIC_MAX_MSG_SIZE;
+	offer->ep.max_order_waw_size = USNIC_MAX_MSG_SIZE;
+	/* A size applies only where msg_order has the bit: here, to atomics alone. */
+	offer->ep.max_order_war_size = USNIC_MAX_ATOMIC_SIZE;
+	offer->ep.auth_key_size = USNIC_AUTH_KEY_MAX;
+
+	offer->domain.cq_data_size = USNIC_CQ_DATA_SIZE;
+	offer->domain.auth_key_size = USNIC_AUTH_KEY_MAX;
+}
+
+void offer_init(struct offer *offer, enum fi_ep_type type, const struct usd_device_attrs *device,
+		const struct usnic_settings *settings)
+{
+	/* MSG endpoints share queues; the others take one each. */
+	size_t endpoints = type == FI_EP_MSG ? MAX_OBJECTS : MIN(device->max_queues, MAX_OBJECTS);
+
+	*offer = (struct offer){
+		.caps = supported_caps(type),
+		.tx = { .iov_limit = USNIC_IOV_LIMIT },
+		.rx = { .iov_limit = USNIC_IOV_LIMIT },
+		.ep = { .type = type, .tx_ctx_cnt = 1, .rx_ctx_cnt = 1 },
+		.domain = {
+			.mr_key_size = USNIC_MR_KEY_SIZE,
+			.cq_cnt = MAX_OBJECTS,
+			.ep_cnt = endpoints,
+			.tx_ctx_cnt = endpoints,
+			.rx_ctx_cnt = endpoints,
+			.max_ep_tx_ctx = 1,
+			.max_ep_rx_ctx = 1,
+			.max_ep_srx_ctx = type == FI_EP_MSG ? endpoints : 0,
+			.cntr_cnt = MAX_OBJECTS,
+			.mr_iov_limit = 1,
+			.caps = COMM_CAPS,
+			.max_err_data = USNIC_MAX_ERR_DATA,
+			.mr_cnt = MAX_REGIONS,
+		},
+	};
+	if (type == FI_EP_DGRAM)
+		add_dgram(offer, device, settings);
+	else
+		add_reliable(offer, settings);
+}
+
+/* Without a kind of operation, take those of @kinds that suit the directions named. */
+static uint64_t with_implied(uint64_t caps, uint64_t kinds)
+{
+	if (!(caps & OPERATION_CAPS)) {
+		uint64_t suited = (caps & MESSAGE_DIRECTIONS ? MESSAGE_CAPS : 0) |
+				  (caps & MEMORY_DIRECTIONS ? MEMORY_CAPS : 0);
+
+		caps |= kinds & (suited ? suited : OPERATION_CAPS);
+	}
+	if ((caps & MESSAGE_CAPS) && !(caps & MESSAGE_DIRECTIONS))
+		caps |= MESSAGE_DIRECTIONS;
+	if ((caps & MEMORY_CAPS) && !(caps & MEMORY_DIRECTIONS))
+		caps |= MEMORY_DIRECTIONS;
+	if (caps & FI_SOURCE_ERR)
+		caps |= FI_SOURCE;
+	return caps;
+}
+
+uint64_t info_caps(enum fi_ep_type type, uint64_t caps)
+{
+	uint64_t supported = supported_caps(type);
+
+	/* FI_SOURCE_ERR turns arrivals from strangers into errors, so it is never volunteered. */
+	if (!caps)
+		return supported & ~FI_SOURCE_ERR;
+
+	/* These others cost an application that ignores them nothing. */
+	caps = with_implied(caps, supported) | COMM_CAPS | FI_FENCE;
+	if (caps & FI_RECV)
+		caps |= FI_MULTI_RECV;
+	return caps & supported;
+}
+
+void offer_grant_caps(const struct offer *offer, const struct fi_info *hints, struct fi_info *info)
+{
+	uint64_t caps = info_caps(offer->ep.type, hints->caps);
+	uint64_t tx = hints->tx_attr->caps;
+	uint64_t rx = hints->rx_attr->caps;
+
+	info->tx_attr->caps = (tx ? with_implied(tx, caps) : caps) & TX_CAPS;
+	info->rx_attr->caps = (rx ? with_implied(rx, caps) : caps) & RX_CAPS;
+	info->caps = caps | info->tx_attr->caps | info->rx_attr->caps;
+}

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * fi_getinfo as a function of plain data: getinfo.c gathers what the host and the
+ * environment say, and these calls do no I/O beyond logging.
+ */
+#ifndef USNIC_INFO_QUERY_H
+#define USNIC_INFO_QUERY_H
+
+#include "usnic/info/match.h"
+
+struct query {
+	uint32_t version;
+	bool has_hints;
+	struct fi_info hints; /* from info_with_all_attrs(); its addresses are not read */
+	struct usnic_settings settings;
+	const char *provider_list; /* FI_PROVIDER */
+	unsigned int local_rank;   /* turns the order of equal devices in one subnet */
+	link_addr source;	   /* the address and the port are each 0 for any */
+	link_addr destination;
+	bool has_destination;
+	/* Of the open fabric and domain in the hints; else empty. */
+	char open_fabric[USD_NAME_SIZE];
+	char open_device[USD_NAME_SIZE];
+};
+
+struct candidate {
+	const struct usd_device_attrs *device;
+	int distance;			    /* to the destination, as by usd_route_distance() */
+	char driver_fault[USD_REASON_SIZE]; /* why the named driver cannot start; else empty */
+};
+
+/* Has the user asked for usnic? If not, only VICs are offered. */
+bool query_names_usnic(const struct query *query);
+
+/* Move the candidates to offer to the front, best first, and return their count. */
+size_t query_select(const struct query *query, struct candidate *candidates, size_t count);
+
+/* The entry for one type on one device. Errors are -FI_ENOMEM or as match_version_rules(). */
+int query_entry(const struct query *query, const struct usd_device_attrs *device,
+		enum fi_ep_type type, struct fi_info **entry);
+
+/* The whole list, for fi_freeinfo(). Reorders @candidates. */
+int query_answer(const struct query *query, struct candidate *candidates, size_t count,
+		 struct fi_info **list);
+
+#endif

@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/info/resolve.h"
+
+#include <ctype.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "usnic/address.h"
+#include "usnic/info/api.h"
+
+/* Copy @text without its surrounding spaces. Returns NULL if nothing is left, or it refuses. */
+static const char *trim(const char *text, char *copy, size_t size, struct refusal *refusal)
+{
+	if (!text)
+		return NULL;
+	while (isspace((unsigned char)*text))
+		text++;
+
+	size_t length = strlen(text);
+
+	while (length && isspace((unsigned char)text[length - 1]))
+		length--;
+	if (length >= size) {
+		refuse(refusal, "\"%.40s...\" is too long for a node or service", text);
+		return NULL;
+	}
+	memcpy(copy, text, length);
+	copy[length] = '\0';
+	return length ? copy : NULL;
+}
+
+static link_addr parse_string_address(uint32_t version, const char *node, const char *service,
+				      struct refusal *refusal)
+{
+	link_addr addr = 0;
+
+	if (address_import(FI_ADDR_STR, node, SIZE_MAX, &addr))
+		refuse(refusal,
+		       "node \"%.100s\" is no IPv4 address such as fi_sockaddr_in://192.0.2.1:4000",
+		       node);
+	else if (api_before(version, 1, 5))
+		refuse(refusal, "node \"%.100s\" is a string address, which needs API 1.5", node);
+	else if (service)
+		refuse(refusal, "node \"%.100s\" is a string address, so service must be NULL",
+		       node);
+	return addr;
+}
+
+static link_addr look_up(const char *node, const char *service, uint64_t flags,
+			 struct refusal *refusal)
+{
+	/* No socket type, so that a service may have a name under TCP or UDP. */
+	struct addrinfo wanted = {
+		.ai_family = AF_INET,
+		.ai_flags = (flags & FI_SOURCE ? AI_PASSIVE : 0) |
+			    (flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0),
+	};
+	struct addrinfo *found;
+	link_addr addr = 0;
+
+	/* getaddrinfo() would keep the low 16 bits. */
+	if (service && strtoul(service, NULL, 10) > UINT16_MAX) {
+		refuse(refusal, "service \"%s\" is no port from 0 to 65535", service);
+		return 0;
+	}
+
+	int ret = getaddrinfo(node, service, &wanted, &found);
+
+	if (ret) {
+		refuse(refusal, "node \"%.100s\" with service \"%s\" gives no IPv4 address: %s",
+		       node ? node : "", service ? service : "", gai_strerror(ret));
+		return 0;
+	}
+	address_import(FI_SOCKADDR_IN, found->ai_addr, found->ai_addrlen, &addr);
+	freeaddrinfo(found);
+	return addr;
+}
+
+static link_addr import_hint(const char *field, uint32_t format, const void *hint, size_t size,
+			     struct refusal *refusal)
+{
+	link_addr addr = 0;
+
+	if (hint && address_import(format, hint, size, &addr))
+		refuse(refusal, "%s, of %zu bytes, is no IPv4 address in addr_format %u", field,
+		       size, format);
+	return addr;
+}
+
+void query_resolve(struct query *query, const char *node, const char *service, uint64_t flags,
+		   struct refusal *refusal)
+{
+	const struct fi_info *hints = &query->hints;
+	char node_copy[NI_MAXHOST];
+	char service_copy[NI_MAXSERV];
+	link_addr named = 0;
+
+	node = trim(node, node_copy, sizeof(node_copy), refusal);
+	service = trim(service, service_copy, sizeof(service_copy), refusal);
+	if (node && strchr(node, ':'))
+		named = parse_string_address(query->version, node, service, refusal);
+	else if (node || service)
+		named = look_up(node, service, flags, refusal);
+
+	bool names_source = (node || service) && (flags & FI_SOURCE);
+	bool names_destination = (node || service) && !names_source;
+
+	query->source = names_source ? named :
+				       import_hint("src_addr", hints->addr_format, hints->src_addr,
+						   hints->src_addrlen, refusal);
+	query->destination = names_destination ?
+				     named :
+				     import_hint("dest_addr", hints->addr_format, hints->dest_addr,
+						 hints->dest_addrlen, refusal);
+	query->has_destination = names_destination || hints->dest_addr;
+}
