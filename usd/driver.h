@@ -9,6 +9,8 @@
 #include <stdatomic.h>
 #include <usd.h>
 
+#include "usd/resolve.h"
+
 struct usd_routes;
 
 struct usd_driver_ops {
@@ -42,6 +44,7 @@ struct usd_device {
 	const struct usd_driver_ops *driver;
 	void *state; /* the driver's */
 	struct usd_routes *routes;
+	struct usd_resolver resolver;
 	atomic_uint open_queues;
 };
 

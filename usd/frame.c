@@ -1,0 +1,190 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usd/frame.h"
+
+#include <net/ethernet.h>
+#include <netinet/in.h>
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+#include <string.h>
+
+#include "usd/base.h"
+
+#define IP_OFFSET USD_ETHERNET_HEADER
+#define UDP_OFFSET (IP_OFFSET + sizeof(struct iphdr))
+#define ALL_ONES 0xffff
+
+/*
+ * Sums are ones' complement (RFC 1071) and kept in memory's byte order, which
+ * lets them run over words of any size.
+ */
+static uint16_t fold(uint64_t sum)
+{
+	sum = (sum >> 32) + (sum & UINT32_MAX);
+	sum = (sum >> 16) + (sum & ALL_ONES);
+	sum = (sum >> 16) + (sum & ALL_ONES);
+	return (uint16_t)((sum >> 16) + sum);
+}
+
+static uint16_t sum_bytes(const uint8_t *bytes, size_t length)
+{
+	typedef uint64_t lanes __attribute__((vector_size(16)));
+	lanes low = { 0 }, high = { 0 };
+	uint8_t last[2] = { 0 };
+	uint64_t sum;
+	uint16_t word;
+
+	for (; length >= 2 * sizeof(lanes); length -= 2 * sizeof(lanes)) {
+		lanes a, b;
+
+		memcpy(&a, bytes, sizeof(a));
+		memcpy(&b, bytes + sizeof(a), sizeof(b));
+		low += (a & UINT32_MAX) + (b & UINT32_MAX);
+		high += (a >> 32) + (b >> 32);
+		bytes += 2 * sizeof(lanes);
+	}
+	sum = low[0] + low[1] + high[0] + high[1];
+	for (; length >= sizeof(word); length -= sizeof(word), bytes += sizeof(word)) {
+		memcpy(&word, bytes, sizeof(word));
+		sum += word;
+	}
+	if (length)
+		last[0] = *bytes;
+	memcpy(&word, last, sizeof(word));
+	return fold(sum + word);
+}
+
+/* The sum of @length bytes, which the pieces must have, from @offset in the first. */
+static uint64_t sum_pieces(const struct iovec *pieces, unsigned int count, size_t offset,
+			   size_t length)
+{
+	uint64_t sum = 0;
+	size_t done = 0;
+
+	for (unsigned int i = 0; i < count && done < length; i++, offset = 0) {
+		size_t take = MIN(pieces[i].iov_len - offset, length - done);
+		uint16_t part = sum_bytes((const uint8_t *)pieces[i].iov_base + offset, take);
+
+		sum += done % 2 ? __builtin_bswap16(part) : part;
+		done += take;
+	}
+	return sum;
+}
+
+static uint64_t sum_pseudo_header(const struct iphdr *ip, const struct udphdr *udp)
+{
+	return (uint64_t)ip->saddr + ip->daddr + htons(IPPROTO_UDP) + udp->len;
+}
+
+void usd_frame_write_headers(void *frame, const struct usd_frame_source *from,
+			     const uint8_t to_mac[USD_MAC_SIZE], struct usd_addr to,
+			     uint32_t payload_length)
+{
+	struct ether_header ethernet = { .ether_type = htons(ETHERTYPE_IP) };
+	const struct iphdr ip = {
+		.version = IPVERSION,
+		.ihl = sizeof(ip) / 4,
+		.tot_len = htons((uint16_t)(USD_IP_UDP_HEADERS + payload_length)),
+		.frag_off = htons(IP_DF),
+		.ttl = IPDEFTTL,
+		.protocol = IPPROTO_UDP,
+		.saddr = from->addr.ipaddr_be,
+		.daddr = to.ipaddr_be,
+	};
+	const struct udphdr udp = {
+		.source = from->addr.port_be,
+		.dest = to.port_be,
+		.len = htons((uint16_t)(sizeof(udp) + payload_length)),
+	};
+	uint8_t *bytes = frame;
+
+	memcpy(ethernet.ether_dhost, to_mac, USD_MAC_SIZE);
+	memcpy(ethernet.ether_shost, from->mac, USD_MAC_SIZE);
+	memcpy(bytes, &ethernet, sizeof(ethernet));
+	memcpy(bytes + IP_OFFSET, &ip, sizeof(ip));
+	memcpy(bytes + UDP_OFFSET, &udp, sizeof(udp));
+}
+
+void usd_frame_write_checksums(const struct iovec *pieces, unsigned int count)
+{
+	uint8_t *bytes = pieces[0].iov_base;
+	struct udphdr udp;
+	struct iphdr ip;
+	uint16_t check;
+
+	memcpy(&ip, bytes + IP_OFFSET, sizeof(ip));
+	memcpy(&udp, bytes + UDP_OFFSET, sizeof(udp));
+
+	check = (uint16_t)~sum_bytes(bytes + IP_OFFSET, sizeof(ip));
+	memcpy(bytes + IP_OFFSET + offsetof(struct iphdr, check), &check, sizeof(check));
+
+	check = (uint16_t)~fold(sum_pseudo_header(&ip, &udp) +
+				sum_pieces(pieces, count, UDP_OFFSET, ntohs(udp.len)));
+	if (!check) /* zero would mean "no checksum" */
+		check = ALL_ONES;
+	memcpy(bytes + UDP_OFFSET + offsetof(struct udphdr, check), &check, sizeof(check));
+}
+
+/* The kernel drops these too: answering one would reach this host, or every host. */
+static bool is_martian(uint32_t source_be)
+{
+	uint32_t source = ntohl(source_be);
+
+	return source == INADDR_ANY || source == INADDR_BROADCAST || IN_MULTICAST(source) ||
+	       source >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+static bool udp_checksum_holds(const struct iovec *pieces, unsigned int count, size_t udp_offset,
+			       const struct iphdr *ip, const struct udphdr *udp, unsigned int flags)
+{
+	uint64_t pseudo = sum_pseudo_header(ip, udp);
+
+	if (!udp->check || (flags & USD_FRAME_VERIFIED))
+		return true;
+	if ((flags & USD_FRAME_PARTIAL_CHECKSUM) && udp->check == fold(pseudo))
+		return true;
+	return fold(pseudo + sum_pieces(pieces, count, udp_offset, ntohs(udp->len))) == ALL_ONES;
+}
+
+enum usd_frame_verdict usd_frame_parse(const struct iovec *pieces, unsigned int count,
+				       unsigned int flags, struct usd_frame *frame)
+{
+	size_t length = 0, ip_header, udp_offset;
+	struct ether_header ethernet;
+	const uint8_t *bytes;
+	struct udphdr udp;
+	struct iphdr ip;
+
+	if (!count || pieces[0].iov_len < USD_FRAME_HEADERS)
+		return USD_FRAME_MALFORMED;
+	for (unsigned int i = 0; i < count; i++)
+		length += pieces[i].iov_len;
+	bytes = pieces[0].iov_base;
+	memcpy(&ethernet, bytes, sizeof(ethernet));
+	memcpy(&ip, bytes + IP_OFFSET, sizeof(ip));
+	ip_header = (size_t)ip.ihl * 4;
+	udp_offset = IP_OFFSET + ip_header;
+
+	if (ethernet.ether_type != htons(ETHERTYPE_IP) || ip.version != IPVERSION ||
+	    ip_header < sizeof(ip) || udp_offset + sizeof(udp) > pieces[0].iov_len)
+		return USD_FRAME_MALFORMED;
+	if (!(flags & USD_FRAME_VERIFIED) && sum_bytes(bytes + IP_OFFSET, ip_header) != ALL_ONES)
+		return USD_FRAME_BAD_CHECKSUM;
+	if (ip.protocol != IPPROTO_UDP || (ip.frag_off & htons(IP_MF | IP_OFFMASK)) ||
+	    is_martian(ip.saddr))
+		return USD_FRAME_MALFORMED;
+
+	memcpy(&udp, bytes + udp_offset, sizeof(udp));
+	if (ntohs(udp.len) < sizeof(udp) || ip_header + ntohs(udp.len) != ntohs(ip.tot_len) ||
+	    udp_offset + ntohs(udp.len) > length)
+		return USD_FRAME_MALFORMED;
+	if (!udp_checksum_holds(pieces, count, udp_offset, &ip, &udp, flags))
+		return USD_FRAME_BAD_CHECKSUM;
+
+	*frame = (struct usd_frame){
+		.from = { ip.saddr, udp.source },
+		.to = { ip.daddr, udp.dest },
+		.payload_offset = (uint32_t)(udp_offset + sizeof(udp)),
+		.payload_length = (uint32_t)(ntohs(udp.len) - sizeof(udp)),
+	};
+	return USD_FRAME_GOOD;
+}

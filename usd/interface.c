@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usd/interface.h"
+
+#include <errno.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+
+#include "usd/base.h"
+#include "usd/frame.h"
+
+/* By index, because an interface can be renamed. */
+static int ask(int fd, int ifindex, unsigned long question, void *data, struct ifreq *request)
+{
+	*request = (struct ifreq){ .ifr_ifindex = ifindex };
+	if (ioctl(fd, SIOCGIFNAME, request))
+		return -errno;
+	request->ifr_data = data;
+	return ioctl(fd, question, request) ? -errno : 0;
+}
+
+int usd_interface_state(int fd, int ifindex)
+{
+	struct ifreq request;
+	int ret = ask(fd, ifindex, SIOCGIFFLAGS, NULL, &request);
+
+	if (ret)
+		return ret;
+	return request.ifr_flags & IFF_RUNNING ? 0 : -ENETDOWN;
+}
+
+int usd_interface_mtu(int fd, int ifindex)
+{
+	struct ifreq request;
+	int ret = ask(fd, ifindex, SIOCGIFMTU, NULL, &request);
+
+	return ret ? ret : request.ifr_mtu;
+}
+
+uint32_t usd_interface_speed_mbps(int fd, int ifindex)
+{
+	struct ethtool_cmd settings = { .cmd = ETHTOOL_GSET };
+	struct ifreq request;
+	uint32_t speed;
+
+	if (ask(fd, ifindex, SIOCETHTOOL, &settings, &request))
+		return 0;
+	speed = (uint32_t)settings.speed_hi << 16 | settings.speed;
+	return speed == (uint32_t)SPEED_UNKNOWN ? 0 : speed;
+}
+
+uint32_t usd_payload_of_mtu(uint32_t mtu)
+{
+	return mtu > USD_IP_UDP_HEADERS ? MIN(mtu - USD_IP_UDP_HEADERS, USD_MAX_BATCH_BYTES) : 0;
+}

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * An interface's present state. @fd is any socket: it picks the network
+ * namespace, which /sys may not share. These calls log nothing.
+ */
+#ifndef USD_INTERFACE_H
+#define USD_INTERFACE_H
+
+#include <stdint.h>
+
+/* Returns 0 while it can carry traffic, -ENETDOWN, or -ENODEV once it is gone. */
+int usd_interface_state(int fd, int ifindex);
+
+/* Returns the MTU or -ENODEV. */
+int usd_interface_mtu(int fd, int ifindex);
+
+/* 0 when its driver does not say. */
+uint32_t usd_interface_speed_mbps(int fd, int ifindex);
+
+/* The largest UDP payload of one IPv4 packet. */
+uint32_t usd_payload_of_mtu(uint32_t mtu);
+
+#endif

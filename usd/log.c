@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usd/log.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#define LINE_SIZE 512
+
+static usd_log_handler *_Atomic log_handler;
+
+void usd_set_log_handler(usd_log_handler *handler)
+{
+	log_handler = handler;
+}
+
+void usd_log(enum usd_log_level level, const char *format, ...)
+{
+	usd_log_handler *handler = log_handler;
+	int saved_errno = errno;
+	char line[LINE_SIZE];
+	va_list args;
+
+	if (!handler)
+		return;
+	va_start(args, format);
+	vsnprintf(line, sizeof(line), format, args);
+	va_end(args);
+
+	/* Names come from users and the system, and must not forge a second line. */
+	for (char *c = line; *c; c++)
+		if ((unsigned char)*c < ' ' || *c == '\x7f')
+			*c = '?';
+	handler(level, line);
+	errno = saved_errno;
+}
+
+int usd_fail(int error, const char *format, ...)
+{
+	int saved_errno = errno;
+	char what[LINE_SIZE];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(what, sizeof(what), format, args);
+	va_end(args);
+	errno = -error;
+	usd_warn("%s: %m", what);
+	errno = saved_errno;
+	return error;
+}
+
+int usd_refuse(char reason[USD_REASON_SIZE], int error, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(reason, USD_REASON_SIZE, format, args);
+	va_end(args);
+	return error;
+}
+
+struct usd_ip_text usd_ip(uint32_t ipaddr_be)
+{
+	struct usd_ip_text ip;
+
+	inet_ntop(AF_INET, &ipaddr_be, ip.text, sizeof(ip.text));
+	return ip;
+}

@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The queue calls: what is the same for every driver, then the driver's operation. */
+#include <errno.h>
+
+#include "usd/base.h"
+#include "usd/driver.h"
+#include "usd/gather.h"
+#include "usd/log.h"
+#include "usd/route.h"
+#include "usd/sock/sock.h"
+
+static int check_params(const struct usd_device_attrs *attrs, const struct usd_queue_params *params)
+{
+	if (params->flags & ~(uint32_t)(USD_QUEUE_BATCHES | USD_QUEUE_ERRORS))
+		return usd_fail(-EINVAL, "%s: unknown queue flags in %#x", attrs->name,
+				params->flags);
+	if (params->send_depth > attrs->max_send_depth ||
+	    params->recv_depth > attrs->max_recv_depth)
+		return usd_fail(-EINVAL, "%s: queue depths of %u and %u exceed its %u and %u",
+				attrs->name, params->send_depth, params->recv_depth,
+				attrs->max_send_depth, attrs->max_recv_depth);
+	return 0;
+}
+
+/* A port that is refused to one driver is refused to all. */
+static bool may_fall_back(const struct usd_device *device, int error)
+{
+	return device->asked_driver == USD_DRIVER_AUTO && device->driver != &usd_sock_driver &&
+	       error != -EADDRINUSE;
+}
+
+int usd_queue_open(struct usd_device *device, const struct usd_queue_params *params,
+		   struct usd_queue **queue)
+{
+	struct usd_queue *opened;
+	int ret = check_params(&device->attrs, params);
+
+	if (ret)
+		return ret;
+	ret = device->driver->queue_open(device, params, &opened);
+	if (ret && may_fall_back(device, ret)) {
+		usd_warn("%s: using a kernel socket in place of a %s queue", device->attrs.name,
+			 usd_driver_name(device->driver->id));
+		ret = usd_sock_open(device, params, &opened);
+	}
+	if (ret)
+		return ret;
+	device->open_queues++;
+	usd_info("%s: opened %s:%u with the %s driver", device->attrs.name,
+		 usd_ip(opened->info.addr.ipaddr_be).text, ntohs(opened->info.addr.port_be),
+		 usd_driver_name(opened->info.driver));
+	*queue = opened;
+	return 0;
+}
+
+void usd_queue_close(struct usd_queue *queue)
+{
+	struct usd_device *device = queue->device;
+
+	queue->ops->close(queue);
+	device->open_queues--;
+}
+
+const struct usd_queue_info *usd_queue_info(const struct usd_queue *queue)
+{
+	return &queue->info;
+}
+
+void usd_queue_stats(struct usd_queue *queue, struct usd_queue_stats *stats)
+{
+	*stats = (struct usd_queue_stats){ 0 };
+	queue->ops->stats(queue, stats);
+}
+
+static bool fits(const struct usd_queue_info *info, const struct usd_tx *tx)
+{
+	return tx->length <= USD_MAX_BATCH_BYTES && usd_tx_largest(tx) <= info->max_payload &&
+	       usd_tx_datagrams(tx) <= info->max_segments;
+}
+
+static bool is_addressed(const struct usd_tx *tx)
+{
+	return tx->to.ipaddr_be && tx->to.port_be;
+}
+
+static int __attribute__((cold))
+refuse_entry(const struct usd_queue *queue, const struct usd_tx *tx)
+{
+	const char *name = queue->device->attrs.name;
+
+	if (!is_addressed(tx))
+		return usd_fail(-EINVAL, "%s: cannot send to %s:%u, which names no host and port",
+				name, usd_ip(tx->to.ipaddr_be).text, ntohs(tx->to.port_be));
+	if (tx->iov_count > USD_MAX_IOV)
+		return usd_fail(-EINVAL, "%s: cannot send %u pieces at once; the limit is %u", name,
+				tx->iov_count, USD_MAX_IOV);
+	if (usd_tx_largest(tx) > queue->info.max_payload)
+		return usd_fail(-EMSGSIZE,
+				"%s: cannot send a datagram of %u bytes; the limit is %u", name,
+				usd_tx_largest(tx), queue->info.max_payload);
+	return usd_fail(
+		-EMSGSIZE,
+		"%s: cannot send %u bytes in %u datagrams at once; the limits are %u and %u", name,
+		tx->length, usd_tx_datagrams(tx), USD_MAX_BATCH_BYTES, queue->info.max_segments);
+}
+
+int usd_send(struct usd_queue *queue, const struct usd_tx *tx, unsigned int count)
+{
+	unsigned int valid = 0;
+
+	while (valid < count && is_addressed(&tx[valid]) && tx[valid].iov_count <= USD_MAX_IOV &&
+	       fits(&queue->info, &tx[valid]))
+		valid++;
+	if (valid)
+		return queue->ops->send(queue, tx, valid);
+	return count ? refuse_entry(queue, tx) : 0;
+}
+
+int usd_path_payload(struct usd_queue *queue, struct usd_addr to)
+{
+	struct usd_route route;
+	int ret = usd_route_find_any(queue->device->routes, to.ipaddr_be, &route);
+
+	if (ret)
+		return usd_fail(ret, "%s: cannot reach %s", queue->device->attrs.name,
+				usd_ip(to.ipaddr_be).text);
+	return (int)MIN(route.max_payload, queue->info.max_payload);
+}
+
+int usd_recv(struct usd_queue *queue, struct usd_rx *rx, unsigned int max)
+{
+	return max ? queue->ops->recv(queue, rx, max) : 0;
+}
+
+int usd_queue_fds(const struct usd_queue *queue, int fds[USD_QUEUE_MAX_FDS])
+{
+	return queue->ops->fds(queue, fds);
+}
+
+int usd_queue_arm(struct usd_queue *queue)
+{
+	return queue->ops->arm(queue);
+}

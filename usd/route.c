@@ -1,0 +1,265 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * libnl's request calls allocate, and these questions are asked from the data
+ * path, so the messages live on the stack and libnl only parses them.
+ */
+#include "usd/route.h"
+
+#include <errno.h>
+#include <linux/neighbour.h>
+#include <linux/rtnetlink.h>
+#include <netlink/attr.h>
+#include <netlink/msg.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "usd/base.h"
+#include "usd/interface.h"
+#include "usd/log.h"
+#include "usd/netlink.h"
+
+#define DISCARD_PORT 9
+
+struct usd_routes {
+	pthread_mutex_t lock; /* pairs a question with its answer */
+	struct nl_sock *netlink;
+	uint32_t sequence;
+	int prompt_fd;
+	int ifindex;
+	uint32_t ipaddr_be;
+};
+
+struct u32_attribute {
+	struct nlattr header;
+	uint32_t value;
+};
+
+#define U32_ATTRIBUTE(type, value)                                \
+	{                                                         \
+		{ sizeof(struct u32_attribute), (type) }, (value) \
+	}
+
+union answer {
+	struct nlmsghdr header;
+	char bytes[2048];
+};
+
+int usd_routes_open(const struct usd_device_attrs *attrs, struct usd_routes **routes)
+{
+	struct usd_routes *opened = calloc(1, sizeof(*opened));
+	uint32_t ifindex_be = htonl((uint32_t)attrs->ifindex);
+	int ret;
+
+	if (!opened)
+		return usd_fail(-ENOMEM, "%s: cannot keep its routes", attrs->name);
+	ret = usd_netlink_open(&opened->netlink);
+	if (ret)
+		goto free_routes;
+	opened->prompt_fd = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (opened->prompt_fd < 0) {
+		ret = usd_fail(-errno, "%s: cannot open a UDP socket", attrs->name);
+		goto free_netlink;
+	}
+	if (setsockopt(opened->prompt_fd, IPPROTO_IP, IP_UNICAST_IF, &ifindex_be,
+		       sizeof(ifindex_be))) {
+		ret = usd_fail(errno == EADDRNOTAVAIL ? -ENODEV : -errno,
+			       "%s: cannot use interface %s", attrs->name, attrs->ifname);
+		goto close_socket;
+	}
+	pthread_mutex_init(&opened->lock, NULL);
+	opened->ifindex = attrs->ifindex;
+	opened->ipaddr_be = attrs->ipaddr_be;
+	*routes = opened;
+	return 0;
+
+close_socket:
+	close(opened->prompt_fd);
+free_netlink:
+	nl_socket_free(opened->netlink);
+free_routes:
+	free(opened);
+	return ret;
+}
+
+void usd_routes_close(struct usd_routes *routes)
+{
+	pthread_mutex_destroy(&routes->lock);
+	close(routes->prompt_fd);
+	nl_socket_free(routes->netlink);
+	free(routes);
+}
+
+/* Returns -ENOENT if the kernel answers with an error, whichever that is. */
+static int ask_kernel(struct usd_routes *routes, struct nlmsghdr *question, union answer *answer)
+{
+	int fd = nl_socket_get_fd(routes->netlink);
+	ssize_t length;
+	int ret;
+
+	pthread_mutex_lock(&routes->lock);
+	question->nlmsg_flags = NLM_F_REQUEST;
+	question->nlmsg_seq = ++routes->sequence;
+	/* The answer is queued before send() returns, perhaps behind one that nobody read. */
+	length = send(fd, question, question->nlmsg_len, 0);
+	while (length >= 0) {
+		length = recv(fd, answer, sizeof(*answer), MSG_DONTWAIT);
+		if (nlmsg_ok(&answer->header, (int)length) &&
+		    answer->header.nlmsg_seq == question->nlmsg_seq)
+			break;
+	}
+	if (length < 0)
+		ret = -errno;
+	else
+		ret = answer->header.nlmsg_type == NLMSG_ERROR ? -ENOENT : 0;
+	pthread_mutex_unlock(&routes->lock);
+	return ret;
+}
+
+/* @ifindex 0 leaves the interface to the kernel. */
+static int ask_route(struct usd_routes *routes, uint32_t ipaddr_be, int ifindex, unsigned int flags,
+		     union answer *answer)
+{
+	struct {
+		struct nlmsghdr header;
+		struct rtmsg route;
+		struct u32_attribute attributes[3];
+	} question = {
+		{ .nlmsg_len = sizeof(question), .nlmsg_type = RTM_GETROUTE },
+		{ .rtm_family = AF_INET, .rtm_dst_len = 32, .rtm_src_len = 32, .rtm_flags = flags },
+		{ U32_ATTRIBUTE(RTA_DST, ipaddr_be), U32_ATTRIBUTE(RTA_SRC, routes->ipaddr_be),
+		  U32_ATTRIBUTE(RTA_OIF, (uint32_t)ifindex) },
+	};
+	int ret = ask_kernel(routes, &question.header, answer);
+
+	return ret == -ENOENT ? -EHOSTUNREACH : ret;
+}
+
+static uint32_t value_or(struct nlattr *attribute, uint32_t absent)
+{
+	return attribute ? nla_get_u32(attribute) : absent;
+}
+
+static struct nlattr *route_attribute(union answer *answer, int type)
+{
+	return nlmsg_find_attr(&answer->header, sizeof(struct rtmsg), type);
+}
+
+/* Returns the index of the interface that the route leaves by. */
+static int find_through(struct usd_routes *routes, uint32_t ipaddr_be, int ifindex,
+			struct usd_route *route)
+{
+	struct nlattr *gateway, *metrics;
+	union answer answer = { 0 };
+	const struct rtmsg *found;
+	uint32_t path_mtu = UINT32_MAX;
+	int ret, link_mtu;
+
+	/* The kernel would take the unspecified address for this host's. */
+	ret = ipaddr_be ? ask_route(routes, ipaddr_be, ifindex, 0, &answer) : -EHOSTUNREACH;
+	if (ret)
+		return ret;
+	found = nlmsg_data(&answer.header);
+	ifindex = (int)value_or(route_attribute(&answer, RTA_OIF), 0);
+	link_mtu = usd_interface_mtu(routes->prompt_fd, ifindex);
+	if (link_mtu < 0 || (found->rtm_type != RTN_UNICAST && found->rtm_type != RTN_LOCAL))
+		return -EHOSTUNREACH;
+
+	metrics = route_attribute(&answer, RTA_METRICS);
+	if (metrics)
+		path_mtu =
+			value_or(nla_find(nla_data(metrics), nla_len(metrics), RTAX_MTU), path_mtu);
+	gateway = route_attribute(&answer, RTA_GATEWAY);
+	*route = (struct usd_route){
+		.next_hop_be = value_or(gateway, ipaddr_be),
+		.is_local = found->rtm_type == RTN_LOCAL,
+		.has_gateway = gateway || route_attribute(&answer, RTA_VIA),
+		.max_payload = usd_payload_of_mtu(MIN(path_mtu, (uint32_t)link_mtu)),
+	};
+	return ifindex;
+}
+
+int usd_route_find_any(struct usd_routes *routes, uint32_t ipaddr_be, struct usd_route *route)
+{
+	int ifindex = find_through(routes, ipaddr_be, 0, route);
+
+	return MIN(ifindex, 0);
+}
+
+int usd_route_find(struct usd_routes *routes, uint32_t ipaddr_be, struct usd_route *route)
+{
+	int ret = find_through(routes, ipaddr_be, 0, route);
+	union answer answer = { 0 };
+
+	if (ret < 0)
+		return ret;
+	if (route->is_local || ret == routes->ifindex)
+		return 0;
+
+	/* Given an interface, the kernel makes a route up unless told to match its table. */
+	ret = ask_route(routes, ipaddr_be, routes->ifindex, RTM_F_FIB_MATCH, &answer);
+	if (!ret)
+		ret = find_through(routes, ipaddr_be, routes->ifindex, route);
+	route->is_second_choice = true;
+	return MIN(ret, 0);
+}
+
+enum usd_next_hop_state usd_next_hop_find(struct usd_routes *routes, uint32_t next_hop_be,
+					  uint8_t mac[USD_MAC_SIZE])
+{
+	struct {
+		struct nlmsghdr header;
+		struct ndmsg neighbour;
+		struct u32_attribute address;
+	} question = {
+		{ .nlmsg_len = sizeof(question), .nlmsg_type = RTM_GETNEIGH },
+		{ .ndm_family = AF_INET, .ndm_ifindex = routes->ifindex },
+		U32_ATTRIBUTE(NDA_DST, next_hop_be),
+	};
+	union answer answer = { 0 };
+	const struct ndmsg *found;
+	struct nlattr *address;
+
+	if (ask_kernel(routes, &question.header, &answer))
+		return USD_NEXT_HOP_UNKNOWN;
+	found = nlmsg_data(&answer.header);
+	if (found->ndm_state & NUD_FAILED)
+		return USD_NEXT_HOP_SILENT;
+	if (found->ndm_state & NUD_INCOMPLETE)
+		return USD_NEXT_HOP_ASKING;
+	address = nlmsg_find_attr(&answer.header, sizeof(*found), NDA_LLADDR);
+	if (!address || nla_len(address) != USD_MAC_SIZE)
+		return USD_NEXT_HOP_UNKNOWN;
+	memcpy(mac, nla_data(address), USD_MAC_SIZE);
+	return found->ndm_state & NUD_STALE ? USD_NEXT_HOP_STALE : USD_NEXT_HOP_KNOWN;
+}
+
+void usd_next_hop_prompt(struct usd_routes *routes, uint32_t next_hop_be)
+{
+	const struct sockaddr_in to = {
+		.sin_family = AF_INET,
+		.sin_port = htons(DISCARD_PORT),
+		.sin_addr.s_addr = next_hop_be,
+	};
+
+	/* If this fails the next hop stays unknown, which is what the caller looks at. */
+	sendto(routes->prompt_fd, "", 0, MSG_DONTROUTE, (const struct sockaddr *)&to, sizeof(to));
+}
+
+int usd_route_distance(const struct usd_device_attrs *device, uint32_t ipaddr_be, int *distance)
+{
+	struct usd_routes *routes = NULL;
+	struct usd_route route = { 0 };
+	int ret = usd_routes_open(device, &routes);
+
+	if (!routes)
+		return ret;
+	ret = device->ipaddr_be ? usd_route_find(routes, ipaddr_be, &route) : -EHOSTUNREACH;
+	usd_routes_close(routes);
+	if (ret && ret != -EHOSTUNREACH)
+		return usd_fail(ret, "%s: cannot ask for the route to %s", device->name,
+				usd_ip(ipaddr_be).text);
+	*distance = ret ? -1 : route.has_gateway;
+	return 0;
+}

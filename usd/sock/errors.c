@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * ICMP errors. The kernel fails a socket's next call with one, whichever peer
+ * that call is for; only the error queue says whom it is about.
+ */
+#include <string.h>
+#include <time.h>
+
+#include <linux/errqueue.h>
+
+#include "usd/sock/queue.h"
+
+/* If more remain, the kernel fails the next call as well. */
+#define MAX_READS 256
+
+/* The errno of an ICMP error; 0 for the kernel's copy of an error that send() returned. */
+static int icmp_errno(struct msghdr *message)
+{
+	for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
+		struct sock_extended_err extended;
+
+		if (c->cmsg_level != IPPROTO_IP || c->cmsg_type != IP_RECVERR)
+			continue;
+		memcpy(&extended, CMSG_DATA(c), sizeof(extended));
+		return extended.ee_origin == SO_EE_ORIGIN_ICMP ? (int)extended.ee_errno : 0;
+	}
+	return 0;
+}
+
+bool usd_sock_collect_errors(struct sock_queue *queue, int fd)
+{
+	bool found = false;
+
+	for (int i = 0; i < MAX_READS; i++) {
+		union {
+			size_t alignment;
+			char bytes[CMSG_SPACE(sizeof(struct sock_extended_err) +
+					      sizeof(struct sockaddr_in))];
+		} control;
+		struct sockaddr_in to = { 0 };
+		struct sock_error error;
+		struct iovec quote = { error.quote, sizeof(error.quote) };
+		struct msghdr message = {
+			.msg_name = &to,
+			.msg_namelen = sizeof(to),
+			.msg_iov = &quote,
+			.msg_iovlen = 1,
+			.msg_control = &control,
+			.msg_controllen = sizeof(control),
+		};
+		ssize_t length = recvmsg(fd, &message, MSG_ERRQUEUE);
+
+		if (length < 0)
+			break;
+		error.error = icmp_errno(&message);
+		if (!error.error)
+			continue;
+		found = true;
+		error.to = sock_usd_addr(&to);
+		error.length = (uint32_t)length;
+		if (queue->wants_errors && queue->error_count < SOCK_MAX_ERRORS)
+			queue->errors[(queue->first_error + queue->error_count++) %
+				      SOCK_MAX_ERRORS] = error;
+	}
+	return found;
+}
+
+int usd_sock_report_errors(struct sock_queue *queue, struct usd_rx *rx, unsigned int max)
+{
+	unsigned int count = MIN(queue->error_count, MIN(max, SOCK_RX_SLOTS));
+
+	for (unsigned int i = 0; i < count; i++) {
+		const struct sock_error *error = &queue->errors[queue->first_error];
+
+		/* The caller may send while it holds the quote, and a send can refill the ring. */
+		rx[i] = (struct usd_rx){
+			.data = memcpy(queue->slots[i].iov_base, error->quote, error->length),
+			.length = error->length,
+			.from = error->to,
+			.error = error->error,
+		};
+		queue->first_error = (queue->first_error + 1) % SOCK_MAX_ERRORS;
+	}
+	queue->error_count -= count;
+	return (int)count;
+}

@@ -1,0 +1,265 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Setting up a queue's sockets, and finding out what this kernel can do with them. */
+#include <errno.h>
+#include <limits.h>
+#include <linux/sock_diag.h>
+#include <netinet/udp.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "usd/log.h"
+#include "usd/sock/queue.h"
+
+#define DEFAULT_RECV_BUFFER (8 << 20)
+/* Large, because datagrams that wait for a dead host's ARP reply are charged to it. */
+#define SEND_BUFFER (4 << 20)
+
+static int set_option(int fd, int level, int name, int value)
+{
+	return setsockopt(fd, level, name, &value, sizeof(value)) ? -errno : 0;
+}
+
+static int get_option(int fd, int level, int name)
+{
+	int value = 0;
+	socklen_t size = sizeof(value);
+
+	return getsockopt(fd, level, name, &value, &size) ? -errno : value;
+}
+
+/* Only a privileged process may pass the host's limit; others are silently held to it. */
+static int set_buffer(int fd, int forced_name, int name, int bytes)
+{
+	if (!set_option(fd, SOL_SOCKET, forced_name, bytes))
+		return 0;
+	return set_option(fd, SOL_SOCKET, name, bytes);
+}
+
+static int open_socket(struct sock_queue *queue, const struct usd_queue_params *params, int *fd)
+{
+	uint32_t asked = params->recv_buffer ? params->recv_buffer : DEFAULT_RECV_BUFFER;
+	const char *name = queue->base.device->attrs.name;
+
+	*fd = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (*fd < 0)
+		return usd_fail(-errno, "%s: cannot open a UDP socket", name);
+	if (set_option(*fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO) ||
+	    set_option(*fd, IPPROTO_IP, IP_RECVERR, 1) ||
+	    set_buffer(*fd, SO_RCVBUFFORCE, SO_RCVBUF, (int)MIN(asked, INT_MAX / 2)) ||
+	    set_buffer(*fd, SO_SNDBUFFORCE, SO_SNDBUF, SEND_BUFFER))
+		return usd_fail(-errno, "%s: cannot set up a UDP socket", name);
+	if ((params->flags & USD_QUEUE_BATCHES) && !set_option(*fd, SOL_UDP, UDP_GRO, 1))
+		queue->has_gro = true;
+	return 0;
+}
+
+static int bind_open_socket(struct sock_queue *queue, uint16_t port_be)
+{
+	const struct usd_device_attrs *attrs = &queue->base.device->attrs;
+	struct sockaddr_in address = sock_address((struct usd_addr){ attrs->ipaddr_be, port_be });
+	socklen_t size = sizeof(address);
+
+	if (bind(queue->open.fd, (struct sockaddr *)&address, size) ||
+	    getsockname(queue->open.fd, (struct sockaddr *)&address, &size))
+		return usd_fail(-errno, "%s: cannot bind UDP port %u of %s", attrs->name,
+				ntohs(port_be), usd_ip(attrs->ipaddr_be).text);
+	queue->base.info.addr = sock_usd_addr(&address);
+	return 0;
+}
+
+static int share_port(struct sock_queue *queue, bool shared)
+{
+	int ret = set_option(queue->open.fd, SOL_SOCKET, SO_REUSEPORT, shared);
+
+	return ret ? ret : set_option(queue->connected.fd, SOL_SOCKET, SO_REUSEPORT, shared);
+}
+
+/*
+ * The port is shared for just this one bind, so that it is in use to everybody
+ * else. Until it has a peer the socket is connected to our own address, as it
+ * would otherwise take any sender's datagrams.
+ */
+static int bind_connected_socket(struct sock_queue *queue)
+{
+	struct sockaddr_in self = sock_address(queue->base.info.addr);
+	int fd = queue->connected.fd;
+
+	if (share_port(queue, true) || bind(fd, (struct sockaddr *)&self, sizeof(self)) ||
+	    share_port(queue, false) || connect(fd, (struct sockaddr *)&self, sizeof(self)))
+		return usd_fail(-errno, "%s: cannot add a second socket to UDP port %u",
+				queue->base.device->attrs.name, ntohs(self.sin_port));
+	queue->peer = queue->base.info.addr;
+	return 0;
+}
+
+/*
+ * The kernel charges a datagram's allocation: a power of two that also holds
+ * headers and shared info, or whole pages for a large one, plus the sk_buff.
+ * It may also leave a quarter of the buffer charged for datagrams already read.
+ */
+static uint32_t datagrams_that_fit(uint32_t buffer, uint32_t payload)
+{
+	const uint32_t page = 4096, overhead = 448, sk_buff = 256;
+	uint32_t needed = payload + overhead, allocated = 1024;
+
+	while (allocated < needed)
+		allocated += allocated < 4 * page ? allocated : page;
+	return MAX((buffer - buffer / 4) / (allocated + sk_buff), 1);
+}
+
+static int describe_queue(struct sock_queue *queue)
+{
+	const struct usd_device_attrs *attrs = &queue->base.device->attrs;
+	struct usd_queue_info *info = &queue->base.info;
+	int buffer = get_option(queue->open.fd, SOL_SOCKET, SO_RCVBUF);
+
+	if (buffer < 0)
+		return usd_fail(buffer, "%s: cannot read a socket's buffer size", attrs->name);
+	/* A kernel without GSO ignores the request and would send a batch as one datagram. */
+	queue->has_gso = get_option(queue->open.fd, SOL_UDP, UDP_SEGMENT) >= 0;
+	info->driver = USD_DRIVER_SOCK;
+	info->max_payload = attrs->max_payload;
+	info->max_segments = USD_SOCK_MAX_SEGMENTS;
+	info->recv_capacity = datagrams_that_fit((uint32_t)buffer, attrs->max_payload);
+	info->recv_is_syscall = true;
+	usd_debug("%s: socket with GSO %s, GRO %s and a receive buffer of %d bytes", attrs->name,
+		  queue->has_gso ? "on" : "off", queue->has_gro ? "on" : "off", buffer);
+	return 0;
+}
+
+static int make_slots(struct sock_queue *queue)
+{
+	queue->buffers = aligned_alloc(64, (size_t)SOCK_RX_SLOTS * SOCK_RX_SLOT_SIZE);
+	if (!queue->buffers)
+		return usd_fail(-ENOMEM, "%s: cannot allocate receive buffers",
+				queue->base.device->attrs.name);
+	for (size_t i = 0; i < SOCK_RX_SLOTS; i++) {
+		queue->slots[i].iov_base = (char *)queue->buffers + i * SOCK_RX_SLOT_SIZE;
+		queue->slots[i].iov_len = SOCK_RX_SLOT_SIZE;
+		queue->messages[i].msg_hdr = (struct msghdr){
+			.msg_name = &queue->senders[i],
+			.msg_namelen = sizeof(queue->senders[i]),
+			.msg_iov = &queue->slots[i],
+			.msg_iovlen = 1,
+			.msg_control = &queue->controls[i],
+			.msg_controllen = sizeof(queue->controls[i]),
+		};
+	}
+	return 0;
+}
+
+static int sock_fds(const struct usd_queue *base, int fds[USD_QUEUE_MAX_FDS])
+{
+	const struct sock_queue *queue = (const struct sock_queue *)base;
+	int count = 0;
+
+	fds[count++] = queue->open.fd;
+	if (queue->connected.fd >= 0)
+		fds[count++] = queue->connected.fd;
+	return count;
+}
+
+/* SO_MEMINFO has the count of SO_RXQ_OVFL, with no control message on every datagram. */
+static void sock_stats(struct usd_queue *base, struct usd_queue_stats *stats)
+{
+	int fds[USD_QUEUE_MAX_FDS];
+	int count = sock_fds(base, fds);
+
+	*stats = sock_queue_of(base)->stats;
+	for (int i = 0; i < count; i++) {
+		uint32_t memory[SK_MEMINFO_VARS] = { 0 };
+		socklen_t size = sizeof(memory);
+
+		if (!getsockopt(fds[i], SOL_SOCKET, SO_MEMINFO, memory, &size))
+			stats->rx_overflow += memory[SK_MEMINFO_DROPS];
+	}
+}
+
+static void sock_close(struct usd_queue *base)
+{
+	struct sock_queue *queue = sock_queue_of(base);
+
+	free(queue->buffers);
+	if (queue->connected.fd >= 0)
+		close(queue->connected.fd);
+	if (queue->open.fd >= 0)
+		close(queue->open.fd);
+	free(queue);
+}
+
+static const struct usd_queue_ops sock_queue_ops = {
+	.send = usd_sock_send,
+	.recv = usd_sock_recv,
+	.arm = usd_sock_arm,
+	.fds = sock_fds,
+	.stats = sock_stats,
+	.close = sock_close,
+};
+
+int usd_sock_open_companion(struct usd_device *device, const struct usd_queue_params *params,
+			    struct usd_queue **queue)
+{
+	struct sock_queue *opened = calloc(1, sizeof(*opened));
+	int ret;
+
+	if (!opened) {
+		usd_fail(-ENOMEM, "%s: cannot allocate a queue", device->attrs.name);
+		return -ENOMEM;
+	}
+	opened->base.ops = &sock_queue_ops;
+	opened->base.device = device;
+	opened->connected.fd = -1;
+	opened->favourite = &opened->open;
+	opened->wants_errors = params->flags & USD_QUEUE_ERRORS;
+
+	ret = open_socket(opened, params, &opened->open.fd);
+	if (!ret)
+		ret = bind_open_socket(opened, params->port_be);
+	if (!ret)
+		ret = describe_queue(opened);
+	if (!ret)
+		ret = make_slots(opened);
+	if (ret) {
+		sock_close(&opened->base);
+		return ret;
+	}
+	*queue = &opened->base;
+	return 0;
+}
+
+int usd_sock_open(struct usd_device *device, const struct usd_queue_params *params,
+		  struct usd_queue **queue)
+{
+	struct usd_queue *base;
+	int ret = usd_sock_open_companion(device, params, &base);
+
+	if (ret)
+		return ret;
+	ret = open_socket(sock_queue_of(base), params, &sock_queue_of(base)->connected.fd);
+	if (!ret)
+		ret = bind_connected_socket(sock_queue_of(base));
+	if (ret) {
+		sock_close(base);
+		return ret;
+	}
+	*queue = base;
+	return 0;
+}
+
+int usd_sock_fd(const struct usd_queue *queue)
+{
+	return ((const struct sock_queue *)queue)->open.fd;
+}
+
+/* An address is all it needs, and usd_driver_probe() has seen to that. */
+static int sock_probe(const struct usd_device_attrs *attrs, char reason[USD_REASON_SIZE])
+{
+	reason[0] = '\0';
+	return 0;
+}
+
+const struct usd_driver_ops usd_sock_driver = {
+	.id = USD_DRIVER_SOCK,
+	.probe = sock_probe,
+	.queue_open = usd_sock_open,
+};

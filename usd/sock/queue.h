@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A sock queue is two UDP sockets on one port. The open one talks to anybody.
+ * The connected one follows the busiest peer, for which the kernel then skips
+ * its route look-ups in both directions.
+ *
+ * The data path uses syscall(), because the C library's wrappers are
+ * cancellation points, which costs two atomic operations a call.
+ */
+#ifndef USD_SOCK_QUEUE_H
+#define USD_SOCK_QUEUE_H
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "usd/base.h"
+#include "usd/sock/sock.h"
+
+#define SOCK_RX_SLOTS 16
+/* Holds any datagram or batch. The excess keeps the slots out of each other's cache sets. */
+#define SOCK_RX_SLOT_SIZE (65536 + 320)
+#define SOCK_DENSE_STREAK 2 /* from here on a lane is read in bulk */
+#define SOCK_MAX_ERRORS 32
+#define SOCK_QUOTE_SIZE 548 /* an ICMP error is at most 576 bytes */
+
+struct sock_lane {
+	int fd;
+	unsigned int warmth; /* empty reads left before it counts as quiet */
+	unsigned int streak; /* reads in a row that found data */
+};
+
+struct sock_error {
+	struct usd_addr to;
+	int error;
+	uint32_t length;
+	uint8_t quote[SOCK_QUOTE_SIZE];
+};
+
+union sock_control {
+	size_t alignment;
+	char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+struct sock_queue {
+	struct usd_queue base;
+	struct sock_lane open;
+	struct sock_lane connected; /* fd is -1 if there is none */
+	bool has_gso;
+	bool has_gro;
+	bool wants_errors;
+	bool warned_of_firewall;
+	int last_send_error; /* and where to: a repeat is not logged */
+	struct usd_addr last_failed;
+
+	struct usd_addr peer; /* of the connected socket */
+	struct usd_addr challenger;
+	unsigned int challenger_lead;
+	uint64_t next_connect_ms;
+
+	struct sock_lane *favourite;   /* the lane that last had data */
+	unsigned int open_first_reads; /* left for what the new peer sent before the switch */
+	unsigned int polls;
+	uint64_t polled_ms;
+	uint64_t next_device_check_ms;
+	bool device_is_gone;
+
+	struct usd_queue_stats stats;
+
+	/* Errors taken from the kernel that the caller has not seen: a ring. */
+	unsigned int first_error;
+	unsigned int error_count;
+	bool errors_had_turn;
+	struct sock_error errors[SOCK_MAX_ERRORS];
+
+	struct mmsghdr messages[SOCK_RX_SLOTS];
+	struct iovec slots[SOCK_RX_SLOTS];
+	struct sockaddr_in senders[SOCK_RX_SLOTS];
+	union sock_control controls[SOCK_RX_SLOTS];
+	void *buffers;
+};
+
+static inline struct sock_queue *sock_queue_of(struct usd_queue *queue)
+{
+	return (struct sock_queue *)queue;
+}
+
+static inline struct sockaddr_in sock_address(struct usd_addr addr)
+{
+	return (struct sockaddr_in){
+		.sin_family = AF_INET,
+		.sin_port = addr.port_be,
+		.sin_addr.s_addr = addr.ipaddr_be,
+	};
+}
+
+static inline struct usd_addr sock_usd_addr(const struct sockaddr_in *address)
+{
+	return (struct usd_addr){ address->sin_addr.s_addr, address->sin_port };
+}
+
+int usd_sock_send(struct usd_queue *base, const struct usd_tx *tx, unsigned int count);
+int usd_sock_recv(struct usd_queue *base, struct usd_rx *rx, unsigned int max);
+int usd_sock_arm(struct usd_queue *base);
+
+/* Count a send towards choosing the connected socket's peer. */
+void usd_sock_vote(struct sock_queue *queue, struct usd_addr to);
+
+/*
+ * Empty @fd's error queue, after any call on it fails. ICMP errors are kept for
+ * the caller if it wants them and there is room. Returns whether there were any.
+ */
+bool usd_sock_collect_errors(struct sock_queue *queue, int fd);
+
+/* Hand out kept errors; returns their count. */
+int usd_sock_report_errors(struct sock_queue *queue, struct usd_rx *rx, unsigned int max);
+
+#endif

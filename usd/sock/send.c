@@ -1,0 +1,264 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <errno.h>
+#include <netinet/udp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "usd/gather.h"
+#include "usd/interface.h"
+#include "usd/log.h"
+#include "usd/sock/queue.h"
+
+/* Up to here, joining the pieces ourselves is cheaper than having the kernel walk them. */
+#define JOIN_LIMIT 512
+#define MAX_MESSAGES 32
+#define MAX_TRIES 8
+
+struct envelope {
+	struct sockaddr_in address;
+	union sock_control control;
+};
+
+static bool is_for_peer(const struct sock_queue *queue, const struct usd_tx *tx)
+{
+	return usd_addr_equal(tx->to, queue->peer);
+}
+
+static int fd_for(const struct sock_queue *queue, const struct usd_tx *tx)
+{
+	return is_for_peer(queue, tx) ? queue->connected.fd : queue->open.fd;
+}
+
+static struct msghdr address_message(const struct sock_queue *queue, const struct usd_tx *tx,
+				     struct envelope *envelope)
+{
+	if (is_for_peer(queue, tx))
+		return (struct msghdr){ 0 };
+	envelope->address = sock_address(tx->to);
+	return (struct msghdr){ .msg_name = &envelope->address,
+				.msg_namelen = sizeof(envelope->address) };
+}
+
+static struct msghdr whole_message(const struct sock_queue *queue, const struct usd_tx *tx,
+				   struct envelope *envelope)
+{
+	struct msghdr message = address_message(queue, tx, envelope);
+
+	message.msg_iov = (struct iovec *)tx->iov;
+	message.msg_iovlen = tx->iov_count;
+	if (usd_tx_is_batch(tx)) {
+		const uint16_t size = (uint16_t)tx->segment_size;
+		const struct cmsghdr header = {
+			.cmsg_len = CMSG_LEN(sizeof(size)),
+			.cmsg_level = SOL_UDP,
+			.cmsg_type = UDP_SEGMENT,
+		};
+
+		memset(&envelope->control, 0, sizeof(envelope->control));
+		memcpy(envelope->control.bytes, &header, sizeof(header));
+		memcpy(envelope->control.bytes + CMSG_LEN(0), &size, sizeof(size));
+		message.msg_control = &envelope->control;
+		message.msg_controllen = CMSG_SPACE(sizeof(size));
+	}
+	return message;
+}
+
+static int send_whole(struct sock_queue *queue, const struct usd_tx *tx)
+{
+	struct envelope envelope;
+	struct msghdr message = whole_message(queue, tx, &envelope);
+	char joined[JOIN_LIMIT];
+	const void *bytes = joined;
+	int fd = fd_for(queue, tx);
+	long sent;
+
+	queue->stats.tx_syscalls++;
+	if (usd_tx_is_batch(tx) || (tx->iov_count != 1 && tx->length > JOIN_LIMIT))
+		return syscall(SYS_sendmsg, fd, &message, 0) < 0 ? -errno : 0;
+
+	if (tx->iov_count == 1)
+		bytes = tx->iov->iov_base;
+	else
+		usd_gather_copy(&(struct usd_gather){ .iov = tx->iov }, joined, tx->length);
+	sent = syscall(SYS_sendto, fd, bytes, (size_t)tx->length, 0, message.msg_name,
+		       message.msg_namelen);
+	return sent < 0 ? -errno : 0;
+}
+
+/* A batch without GSO. Once its first datagram is out it counts as taken. */
+static int __attribute__((noinline)) send_split(struct sock_queue *queue, const struct usd_tx *tx)
+{
+	struct iovec pieces[USD_MAX_IOV + USD_SOCK_MAX_SEGMENTS], *piece = pieces;
+	struct mmsghdr messages[USD_SOCK_MAX_SEGMENTS];
+	struct usd_gather gather = { .iov = tx->iov };
+	uint32_t count = 0, done = 0;
+	struct envelope envelope;
+	int fd = fd_for(queue, tx);
+
+	for (uint32_t offset = 0; offset < tx->length; offset += tx->segment_size) {
+		struct msghdr *message = &messages[count++].msg_hdr;
+		size_t left = MIN(tx->segment_size, tx->length - offset);
+
+		*message = address_message(queue, tx, &envelope);
+		message->msg_iov = piece;
+		for (; left; left -= piece++->iov_len, message->msg_iovlen++)
+			*piece = usd_gather_next(&gather, left);
+	}
+	while (done < count) {
+		long sent = syscall(SYS_sendmmsg, fd, messages + done, count - done, 0);
+
+		queue->stats.tx_syscalls++;
+		if (sent < 0 && !done)
+			return -errno;
+		if (sent < 0 && !usd_sock_collect_errors(queue, fd))
+			break;
+		done += (uint32_t)MAX(sent, 0);
+		if (done < count)
+			usd_sock_collect_errors(queue, fd);
+	}
+	queue->stats.tx_dropped += count - done;
+	return 0;
+}
+
+static int send_once(struct sock_queue *queue, const struct usd_tx *tx)
+{
+	int ret, refusal;
+
+	if (!usd_tx_is_batch(tx))
+		return send_whole(queue, tx);
+	if (!queue->has_gso)
+		return send_split(queue, tx);
+	refusal = send_whole(queue, tx);
+	if (refusal != -EIO && refusal != -EINVAL)
+		return refusal;
+
+	/* Both can also mean something else; GSO is to blame only if the same goes out without. */
+	ret = send_split(queue, tx);
+	if (!ret) {
+		queue->has_gso = false;
+		errno = -refusal;
+		usd_info("%s: the kernel refuses UDP GSO (%m); sending datagrams one by one",
+			 queue->base.device->attrs.name);
+	}
+	return ret;
+}
+
+/*
+ * Send again until the error is this entry's own. One that an earlier datagram
+ * drew shows up once, and nearly always leaves a trace in the error queue.
+ */
+static int retry(struct sock_queue *queue, const struct usd_tx *tx, int error)
+{
+	int unexplained = 0;
+
+	for (int i = 0; i < MAX_TRIES; i++) {
+		if (!error || error == -EAGAIN || error == -ENOBUFS || error == -EPERM)
+			return error;
+		if (usd_sock_collect_errors(queue, fd_for(queue, tx)) || error == -ECONNREFUSED)
+			unexplained = 0;
+		else if (unexplained == error)
+			return error;
+		else
+			unexplained = error;
+		error = send_once(queue, tx);
+	}
+	if (!error)
+		return 0;
+	usd_sock_collect_errors(queue, fd_for(queue, tx));
+	return -EAGAIN;
+}
+
+static int report(struct sock_queue *queue, const struct usd_tx *tx, int error)
+{
+	const struct usd_device_attrs *attrs = &queue->base.device->attrs;
+
+	/* These are what a missing, blackholed or prohibited route, or a lost address, gives. */
+	if (error == -ENETUNREACH || error == -EHOSTUNREACH || error == -EINVAL ||
+	    error == -EACCES) {
+		error = usd_interface_state(queue->open.fd, attrs->ifindex);
+		if (error != -ENODEV && error != -ENETDOWN)
+			error = -EHOSTUNREACH;
+	}
+	if (error != queue->last_send_error || !usd_addr_equal(tx->to, queue->last_failed))
+		usd_fail(error, "%s (%s): cannot send %u bytes to %s:%u", attrs->name,
+			 attrs->ifname, usd_tx_largest(tx), usd_ip(tx->to.ipaddr_be).text,
+			 ntohs(tx->to.port_be));
+	queue->last_send_error = error;
+	queue->last_failed = tx->to;
+	return error;
+}
+
+/* Returns 0 if the entry counts as taken after all, -EAGAIN, or its error. */
+static int __attribute__((cold, noinline))
+recover(struct sock_queue *queue, const struct usd_tx *tx, int error)
+{
+	error = retry(queue, tx, error);
+	if (error == -EPERM && !queue->warned_of_firewall) {
+		queue->warned_of_firewall = true;
+		usd_warn("%s: this host's firewall drops datagrams to %s:%u",
+			 queue->base.device->attrs.name, usd_ip(tx->to.ipaddr_be).text,
+			 ntohs(tx->to.port_be));
+	}
+	/* Loss like any other: calling it "full" could hold up every peer for good. */
+	if (error == -ENOBUFS || error == -EPERM) {
+		queue->stats.tx_dropped += usd_tx_datagrams(tx);
+		return 0;
+	}
+	if (error == -ENOMEM)
+		return -EAGAIN;
+	return !error || error == -EAGAIN ? error : report(queue, tx, error);
+}
+
+/* Returns how many entries went out in one call; the next one is for send_once() to judge. */
+static unsigned int __attribute__((noinline))
+send_several(struct sock_queue *queue, const struct usd_tx *tx, unsigned int count)
+{
+	struct envelope envelopes[MAX_MESSAGES];
+	struct mmsghdr messages[MAX_MESSAGES];
+	int fd = fd_for(queue, tx);
+	unsigned int ready = 0;
+	long sent;
+
+	for (; ready < MIN(count, MAX_MESSAGES); ready++) {
+		if (fd_for(queue, &tx[ready]) != fd ||
+		    (usd_tx_is_batch(&tx[ready]) && !queue->has_gso))
+			break;
+		messages[ready].msg_hdr = whole_message(queue, &tx[ready], &envelopes[ready]);
+	}
+	if (ready < 2)
+		return 0;
+	queue->stats.tx_syscalls++;
+	sent = syscall(SYS_sendmmsg, fd, messages, ready, 0);
+	if (sent < (long)ready) /* a short count hides the error that stopped it */
+		usd_sock_collect_errors(queue, fd);
+	return (unsigned int)MAX(sent, 0);
+}
+
+int usd_sock_send(struct usd_queue *base, const struct usd_tx *tx, unsigned int count)
+{
+	struct sock_queue *queue = sock_queue_of(base);
+	unsigned int done = 0;
+
+	while (done < count) {
+		unsigned int sent =
+			count - done > 1 ? send_several(queue, &tx[done], count - done) : 0;
+
+		if (!sent) {
+			int ret = send_once(queue, &tx[done]);
+
+			if (ret)
+				ret = recover(queue, &tx[done], ret);
+			if (ret)
+				return done || ret == -EAGAIN ? (int)done : ret;
+			sent = 1;
+		}
+		for (; sent; sent--, done++) {
+			queue->stats.tx_datagrams += usd_tx_datagrams(&tx[done]);
+			usd_sock_vote(queue, tx[done].to);
+		}
+	}
+	/* Datagrams that alternate with our own are a conversation, not a stream. */
+	if (queue->favourite->streak < SOCK_DENSE_STREAK)
+		queue->favourite->streak = 0;
+	return (int)done;
+}
