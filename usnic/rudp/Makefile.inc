@@ -1,0 +1,16 @@
+libusnic_internal_la_SOURCES += \
+	usnic/rudp/congestion.c \
+	usnic/rudp/conn.c \
+	usnic/rudp/credit.c \
+	usnic/rudp/handshake.c \
+	usnic/rudp/input.c \
+	usnic/rudp/internal.h \
+	usnic/rudp/liveness.c \
+	usnic/rudp/output.c \
+	usnic/rudp/receive.c \
+	usnic/rudp/recovery.c \
+	usnic/rudp/rudp.c usnic/rudp/rudp.h \
+	usnic/rudp/send.c \
+	usnic/rudp/state.h \
+	usnic/rudp/timer.c \
+	usnic/rudp/wire.c usnic/rudp/wire.h

@@ -1,0 +1,222 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A connection from creation to end, and the operations of link.h on it. */
+#include "usnic/rudp/internal.h"
+
+static void leave_ready(struct conn *conn)
+{
+	if (!conn->ready)
+		return;
+	conn->ready = false;
+	TAILQ_REMOVE(&conn->rudp->ready, conn, ready_entry);
+	conn->rudp->ready_count--;
+}
+
+void rudp_conn_make_ready(struct conn *conn)
+{
+	if (conn->ready)
+		return;
+	conn->ready = true;
+	TAILQ_INSERT_TAIL(&conn->rudp->ready, conn, ready_entry);
+	conn->rudp->ready_count++;
+}
+
+void rudp_conn_doom(struct conn *conn, enum link_end why)
+{
+	if (!conn->doomed) {
+		conn->doomed = true;
+		conn->end = why;
+	}
+	rudp_conn_make_ready(conn);
+}
+
+static void ask_for_run(struct rudp *rudp)
+{
+	if (!rudp->polling)
+		rudp->config.io->wants_run(rudp->config.owner);
+}
+
+static bool op_send(struct link_conn *link, struct link_msg *msg)
+{
+	struct conn *conn = container_of(link, struct conn, link);
+
+	msg->next = NULL;
+	if (conn->first_msg) {
+		msg->cursor = conn->last_msg->cursor + conn->last_msg->length;
+		conn->last_msg->next = msg;
+	} else {
+		msg->cursor = 0;
+		conn->first_msg = msg;
+	}
+	conn->last_msg = msg;
+	if (conn->flight && !conn->flight->unsent)
+		conn->flight->unsent = msg;
+	if (!conn->ready) {
+		rudp_conn_make_ready(conn);
+		ask_for_run(conn->rudp);
+	}
+	return false;
+}
+
+static void op_push(struct link_conn *link)
+{
+	struct conn *conn = container_of(link, struct conn, link);
+	struct rudp *rudp = conn->rudp;
+
+	if (rudp->polling || !conn->ready || conn->doomed || conn->closing)
+		return;
+
+	bool in_burst = conn->pushed_in_poll == rudp->polls;
+	uint64_t timer = rudp_timer_next(rudp);
+
+	conn->pushed_in_poll = rudp->polls;
+	if (!rudp_transmit(conn, in_burst) && !conn->doomed)
+		leave_ready(conn);
+	if (conn->ready || rudp_timer_next(rudp) < timer)
+		ask_for_run(rudp);
+}
+
+static void op_close(struct link_conn *link, bool abort)
+{
+	struct conn *conn = container_of(link, struct conn, link);
+
+	conn->closing = true;
+	if (abort)
+		rudp_conn_doom(conn, LINK_BROKEN);
+	rudp_conn_make_ready(conn);
+	ask_for_run(conn->rudp);
+}
+
+/* No withdraw(): a message's bytes are read through its iov at each sending. */
+static const struct link_ops conn_ops = {
+	.send = op_send,
+	.push = op_push,
+	.close = op_close,
+};
+
+struct conn *rudp_conn_create(struct rudp *rudp, link_addr addr, uint64_t channel, uint64_t id)
+{
+	struct conn *conn = rudp_timer_reserve(rudp) ? pool_get(&rudp->conns) : NULL;
+
+	if (!conn)
+		return NULL;
+	*conn = (struct conn){
+		.link.ops = &conn_ops,
+		.rudp = rudp,
+		.channel = channel,
+		.timer_at = NEVER,
+		.ack_at = NEVER,
+		.probe_at = NEVER,
+		.pushed_in_poll = rudp->polls - 1,
+		.state = CONN_HELLO,
+	};
+	rudp_congestion_init(conn);
+	table_insert(&rudp->by_id, &conn->by_id, id);
+	table_insert(&rudp->by_addr, &conn->by_addr, addr);
+	if (rudp->sweep_at == NEVER)
+		rudp->sweep_at = rudp->now;
+	return conn;
+}
+
+static void remove_id(struct conn *conn)
+{
+	struct rudp *rudp = conn->rudp;
+
+	if (rudp->sweep_next == &conn->by_id)
+		rudp->sweep_next = table_next(&rudp->by_id, &conn->by_id);
+	table_remove(&rudp->by_id, &conn->by_id);
+}
+
+void rudp_conn_change_id(struct conn *conn, uint64_t id)
+{
+	remove_id(conn);
+	table_insert(&conn->rudp->by_id, &conn->by_id, id);
+}
+
+struct conn *rudp_conn_next_to(struct rudp *rudp, link_addr addr, struct conn *previous)
+{
+	struct table_node *node = previous ? table_find_from(previous->by_addr.next, addr) :
+					     table_find(&rudp->by_addr, addr);
+
+	return node ? container_of(node, struct conn, by_addr) : NULL;
+}
+
+/* Take @conn out of everything that could find it. */
+static void detach(struct conn *conn)
+{
+	struct rudp *rudp = conn->rudp;
+
+	rudp_revoke_cookies(rudp, conn_addr(conn), conn->channel);
+	remove_id(conn);
+	table_remove(&rudp->by_addr, &conn->by_addr);
+	leave_ready(conn);
+	rudp_timer_cancel(conn);
+	rudp_credit_release(conn);
+	rudp_backlog_free(conn);
+	rudp_flight_free(conn);
+}
+
+void rudp_conn_free(struct conn *conn)
+{
+	detach(conn);
+	pool_put(&conn->rudp->conns, conn);
+}
+
+void rudp_conn_end(struct conn *conn, enum link_end why)
+{
+	struct rudp *rudp = conn->rudp;
+	const struct link_upcalls *upcalls = rudp->config.upcalls;
+
+	if (conn->doomed)
+		why = conn->end;
+	else if (conn->state == CONN_CLOSE_SENT && why != LINK_TIMED_OUT)
+		why = LINK_CLOSED; /* all was delivered, and the peer is known to be gone */
+	if (why != LINK_CLOSED && !(why == LINK_BROKEN && conn->closing))
+		rudp->stats.peers_lost++;
+
+	detach(conn);
+	upcalls->ending(&conn->link, why);
+	while (conn->first_msg) {
+		struct link_msg *msg = conn->first_msg;
+
+		conn->first_msg = msg->next;
+		upcalls->sent(&conn->link, msg, false);
+	}
+	upcalls->ended(&conn->link);
+	pool_put(&rudp->conns, conn);
+}
+
+static void continue_closing(struct conn *conn)
+{
+	if (conn->state == CONN_HELLO && !conn->first_msg) {
+		rudp_conn_end(conn, LINK_CLOSED);
+	} else if (conn->peer_closing) {
+		/* Neither side takes data any more, so there is nothing to wait for. */
+		rudp_output_close(conn, conn->first_msg);
+		rudp_conn_end(conn, LINK_CLOSED);
+	} else if (conn->state == CONN_OPEN && !conn->first_msg) {
+		conn->state = CONN_CLOSE_SENT;
+		rudp_output_close(conn, false);
+		rudp_expect_answer(conn);
+	}
+}
+
+static void serve(struct conn *conn)
+{
+	leave_ready(conn);
+	if (!conn->doomed)
+		rudp_transmit(conn, false);
+	if (conn->doomed) {
+		if (conn->state != CONN_HELLO && conn->end != LINK_UNREACHABLE)
+			rudp_output_close(conn, true);
+		rudp_conn_end(conn, conn->end);
+	} else if (conn->closing) {
+		continue_closing(conn);
+	}
+}
+
+void rudp_serve_ready(struct rudp *rudp)
+{
+	/* Those that upcalls make ready meanwhile wait, or this might never return. */
+	for (size_t turns = rudp->ready_count; turns && rudp->ready_count; turns--)
+		serve(TAILQ_FIRST(&rudp->ready));
+}

@@ -1,0 +1,271 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * HELLO, CHALLENGE, OPEN. The side that is called keeps nothing until OPEN echoes
+ * a cookie, which then becomes its id. The caller sends no data until OPEN is
+ * answered, so it can always start again without delivering anything twice.
+ */
+#include <errno.h>
+#include <sodium.h>
+
+#include "usnic/rudp/internal.h"
+
+/* A cookie is good in its own period and the next. */
+#define COOKIE_PERIOD (8 * SEC)
+
+/*
+ * The secret's first bytes key the hash, and its last four are the first sequence
+ * number. SipHash has one implementation and so needs no sodium_init().
+ */
+static uint64_t secret_hash(const struct rudp *rudp, const uint64_t *words, size_t count)
+{
+	uint8_t hash[crypto_shorthash_BYTES];
+
+	crypto_shorthash(hash, (const uint8_t *)words, count * sizeof(*words), rudp->config.secret);
+	return wire_get64(hash);
+}
+
+static uint32_t first_seq(const struct rudp *rudp)
+{
+	return wire_get32(rudp->config.secret + RUDP_SECRET_SIZE - sizeof(uint32_t));
+}
+
+uint64_t rudp_new_id(struct rudp *rudp)
+{
+	rudp->ids_made++;
+	return secret_hash(rudp, &rudp->ids_made, 1);
+}
+
+static uint32_t *cookie_generation(struct rudp *rudp, link_addr addr, uint64_t channel)
+{
+	const uint64_t words[] = { addr, channel };
+
+	return &rudp->cookie_generations[secret_hash(rudp, words, ARRAY_SIZE(words)) %
+					 RUDP_COOKIE_BUCKETS];
+}
+
+/* A handshake that merely shares the bucket is reset, and starts again. */
+void rudp_revoke_cookies(struct rudp *rudp, link_addr addr, uint64_t channel)
+{
+	++*cookie_generation(rudp, addr, channel);
+}
+
+/*
+ * A cookie dies when a connection for its address and channel opens, through
+ * @existing, and when one ends, through the generation. So none works twice.
+ */
+static uint64_t make_cookie(struct rudp *rudp, link_addr from, const struct wire_greeting *greeting,
+			    const struct conn *existing, uint64_t periods_ago)
+{
+	const uint64_t words[] = {
+		from,
+		greeting->channel,
+		greeting->source_id,
+		rudp->now / COOKIE_PERIOD - periods_ago,
+		*cookie_generation(rudp, from, greeting->channel),
+		existing && existing->state >= CONN_OPEN ? conn_id(existing) : 0,
+	};
+
+	return secret_hash(rudp, words, ARRAY_SIZE(words));
+}
+
+static struct conn *find_channel(struct rudp *rudp, link_addr addr, uint64_t channel)
+{
+	struct conn *conn = rudp_conn_next_to(rudp, addr, NULL);
+
+	while (conn && conn->channel != channel)
+		conn = rudp_conn_next_to(rudp, addr, conn);
+	return conn;
+}
+
+static struct wire_greeting make_greeting(const struct rudp *rudp, enum wire_type type, uint64_t id,
+					  uint64_t source_id, uint64_t channel)
+{
+	return (struct wire_greeting){
+		.header = { .type = type,
+			    .length = WIRE_GREETING_SIZE,
+			    .seq = first_seq(rudp),
+			    .id = id,
+			    .credit = (uint16_t)rudp->allowance },
+		.source_id = source_id,
+		.channel = channel,
+		.max_datagram = (uint16_t)rudp->config.max_payload,
+	};
+}
+
+static int send_greeting(struct rudp *rudp, link_addr to, const struct wire_greeting *greeting)
+{
+	uint8_t packet[WIRE_GREETING_SIZE];
+
+	wire_put_greeting(packet, greeting, rudp->config.job_key);
+	return rudp_output_packet(rudp, to, packet, sizeof(packet));
+}
+
+void rudp_handshake_send(struct conn *conn)
+{
+	bool hello = conn->state == CONN_HELLO;
+	struct wire_greeting greeting =
+		make_greeting(conn->rudp, hello ? WIRE_HELLO : WIRE_OPEN,
+			      hello ? conn_id(conn) : conn->peer_id, conn_id(conn), conn->channel);
+
+	if (send_greeting(conn->rudp, conn_addr(conn), &greeting) == -EHOSTUNREACH)
+		rudp_conn_doom(conn, LINK_UNREACHABLE);
+}
+
+static void learn_peer(struct conn *conn, const struct wire_greeting *greeting)
+{
+	struct rudp *rudp = conn->rudp;
+
+	conn->peer_id = greeting->source_id;
+	conn->datagram_size = (uint16_t)MIN(greeting->max_datagram, rudp->config.max_payload);
+	conn->send_next = first_seq(rudp);
+	conn->send_limit = conn->send_next + MIN(MAX(greeting->header.credit, 1), WIRE_MAX_WINDOW);
+	conn->receive_next = greeting->header.seq;
+	conn->receive_limit = conn->receive_next + rudp->allowance;
+}
+
+void rudp_handshake_finish(struct conn *conn)
+{
+	conn->state = CONN_OPEN;
+	rudp_note_progress(conn);
+	rudp_conn_make_ready(conn);
+}
+
+void rudp_handshake_start(struct conn *conn)
+{
+	struct rudp *rudp = conn->rudp;
+
+	if (conn_addr(conn) == rudp->config.self) {
+		struct wire_greeting own =
+			make_greeting(rudp, WIRE_OPEN, conn_id(conn), conn_id(conn), conn->channel);
+
+		learn_peer(conn, &own);
+		rudp_handshake_finish(conn);
+		return;
+	}
+	rudp_handshake_send(conn);
+	rudp_expect_answer(conn);
+}
+
+/* A new id shuts out whatever the peer sent to the old one. The next probe says HELLO. */
+void rudp_handshake_restart(struct conn *conn)
+{
+	conn->state = CONN_HELLO;
+	rudp_conn_change_id(conn, rudp_new_id(conn->rudp));
+	if (conn->closing)
+		rudp_conn_make_ready(conn);
+}
+
+static void take_hello(struct rudp *rudp, link_addr from, const struct wire_greeting *hello,
+		       const struct conn *conn)
+{
+	if (conn && conn->state >= CONN_OPEN && conn->peer_id == hello->source_id) {
+		rudp->stats.duplicates++;
+		return;
+	}
+
+	/* When both sides call at once, each answers with the id it already has. */
+	bool calling = conn && conn->state < CONN_OPEN;
+	uint64_t id = calling ? conn_id(conn) : make_cookie(rudp, from, hello, conn, 0);
+	struct wire_greeting challenge =
+		make_greeting(rudp, WIRE_CHALLENGE, hello->source_id, id, hello->channel);
+
+	send_greeting(rudp, from, &challenge);
+}
+
+static void take_challenge(struct rudp *rudp, const struct wire_greeting *challenge,
+			   struct conn *conn)
+{
+	if (!conn || conn_id(conn) != challenge->header.id || conn->state != CONN_HELLO) {
+		rudp->stats.dropped_stale++;
+		return;
+	}
+	learn_peer(conn, challenge);
+	conn->state = CONN_OPENING;
+	rudp_handshake_send(conn);
+}
+
+static void complete(struct conn *conn, const struct wire_greeting *open)
+{
+	learn_peer(conn, open);
+	rudp_handshake_finish(conn);
+	rudp_output_ack(conn);
+}
+
+static void accept_caller(struct rudp *rudp, link_addr from, const struct wire_greeting *open)
+{
+	struct conn *conn = rudp_conn_create(rudp, from, open->channel, open->header.id);
+
+	if (!conn) {
+		rudp->stats.dropped_no_room++;
+	} else if (rudp->config.upcalls->accept(rudp->config.owner, &conn->link, from,
+						open->channel)) {
+		complete(conn, open);
+	} else {
+		rudp_conn_free(conn);
+		rudp_output_reset(rudp, from, open->header.id, WIRE_CLOSING);
+	}
+}
+
+static void take_open_for_conn(struct conn *conn, const struct wire_greeting *open)
+{
+	if (conn->state != CONN_HELLO && conn->peer_id != open->source_id)
+		conn->rudp->stats.dropped_stale++;
+	else if (conn->state < CONN_OPEN)
+		complete(conn, open);
+	else
+		rudp_output_ack(conn);
+}
+
+static void take_open_with_cookie(struct rudp *rudp, link_addr from,
+				  const struct wire_greeting *open, struct conn *conn)
+{
+	uint64_t cookie = open->header.id;
+	bool valid = cookie == make_cookie(rudp, from, open, conn, 0) ||
+		     cookie == make_cookie(rudp, from, open, conn, 1);
+
+	if (valid && conn && conn->state == CONN_OPENING && conn->peer_id != open->source_id) {
+		/* We are bound to another id there. A cookie once reset must stay dead. */
+		rudp_revoke_cookies(rudp, from, open->channel);
+		valid = false;
+	}
+	if (!valid) {
+		rudp->stats.dropped_stale++;
+		rudp_output_reset(rudp, from, cookie, 0);
+		return;
+	}
+	if (conn && conn->state >= CONN_OPEN) {
+		rudp_conn_end(conn, LINK_RESTARTED);
+		/* The upcalls may have called the new peer. */
+		conn = find_channel(rudp, from, open->channel);
+	}
+	if (conn) {
+		rudp_conn_change_id(conn, cookie);
+		complete(conn, open);
+	} else {
+		accept_caller(rudp, from, open);
+	}
+}
+
+void rudp_handshake_input(struct rudp *rudp, link_addr from, const struct wire_header *header,
+			  const uint8_t *packet)
+{
+	struct wire_greeting greeting = { .header = *header };
+
+	if (!wire_get_greeting(packet, &greeting, rudp->config.job_key)) {
+		rudp->stats.dropped_other_job++;
+		return;
+	}
+
+	struct conn *conn = find_channel(rudp, from, greeting.channel);
+
+	if (from == rudp->config.self || (conn && conn->doomed))
+		rudp->stats.dropped_stale++;
+	else if (header->type == WIRE_HELLO)
+		take_hello(rudp, from, &greeting, conn);
+	else if (header->type == WIRE_CHALLENGE)
+		take_challenge(rudp, &greeting, conn);
+	else if (conn && conn_id(conn) == header->id)
+		take_open_for_conn(conn, &greeting);
+	else
+		take_open_with_cookie(rudp, from, &greeting, conn);
+}

@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An instance, and the work that time brings. */
+#include <stdlib.h>
+
+#include "usnic/rudp/internal.h"
+
+#define HELD_BYTES (16 * MIB)
+
+struct rudp *rudp_create(const struct rudp_config *config, uint64_t now)
+{
+	struct rudp *rudp = calloc(1, sizeof(*rudp));
+
+	if (!rudp)
+		return NULL;
+
+	uint32_t datagram = MIN(MAX(config->max_payload, WIRE_MIN_DATAGRAM), RUDP_BATCH_BYTES);
+
+	rudp->config = *config;
+	rudp->config.max_payload = datagram;
+	rudp->config.max_segments = MAX(config->max_segments, 1);
+	rudp->now = now;
+	rudp->last_run = now;
+	rudp->sweep_at = NEVER;
+	TAILQ_INIT(&rudp->ready);
+	table_init(&rudp->by_id);
+	table_init(&rudp->by_addr);
+	pool_init(&rudp->conns, sizeof(struct conn));
+	pool_init(&rudp->flights, sizeof(struct flight));
+	pool_init(&rudp->runs, sizeof(struct run));
+	pool_init(&rudp->backlogs, sizeof(struct backlog));
+	pool_init(&rudp->helds, sizeof(struct held) + datagram - WIRE_HEADER_SIZE);
+	rudp->held_limit = (uint32_t)(HELD_BYTES / rudp->helds.object_size);
+	rudp_credit_init(rudp);
+	return rudp;
+}
+
+static void say_goodbye(struct conn *conn)
+{
+	bool unsent = conn->flight ? conn->flight->unsent : conn->first_msg;
+
+	if (conn->state != CONN_HELLO)
+		rudp_output_close(conn, unsent || conn->doomed);
+	rudp_conn_end(conn, conn->doomed ? conn->end : LINK_CLOSED);
+}
+
+void rudp_destroy(struct rudp *rudp)
+{
+	rudp->polling = true;
+	while (rudp->by_id.count) {
+		/* The sweep's cursor survives whatever the upcalls do to the table. */
+		if (!rudp->sweep_next)
+			rudp->sweep_next = table_next(&rudp->by_id, NULL);
+		say_goodbye(container_of(rudp->sweep_next, struct conn, by_id));
+	}
+	table_fini(&rudp->by_id);
+	table_fini(&rudp->by_addr);
+	pool_fini(&rudp->conns);
+	pool_fini(&rudp->flights);
+	pool_fini(&rudp->runs);
+	pool_fini(&rudp->backlogs);
+	pool_fini(&rudp->helds);
+	free(rudp->timers);
+	free(rudp);
+}
+
+struct link_conn *rudp_connect(struct rudp *rudp, link_addr to, uint64_t channel, void *user)
+{
+	rudp_read_clock(rudp);
+
+	struct conn *conn = rudp_conn_create(rudp, to, channel, rudp_new_id(rudp));
+
+	if (!conn)
+		return NULL;
+	conn->link.user = user;
+	rudp_handshake_start(conn);
+	rudp->config.io->wants_run(rudp->config.owner);
+	return &conn->link;
+}
+
+static void fire_timer(struct conn *conn)
+{
+	uint64_t now = conn->rudp->now;
+
+	rudp_timer_cancel(conn);
+	if (conn->doomed)
+		return;
+	if (conn->flight && conn->flight->wake_at <= now) {
+		conn->flight->wake_at = NEVER;
+		rudp_expire_overtaken(conn);
+		rudp_conn_make_ready(conn);
+	}
+	if (conn->ack_at <= now)
+		rudp_output_ack(conn);
+	if (conn->probe_at <= now)
+		rudp_probe(conn);
+	rudp_timer_need(conn, MIN(conn->ack_at, conn->probe_at));
+	if (conn->flight)
+		rudp_timer_need(conn, conn->flight->wake_at);
+}
+
+static void run_due_work(struct rudp *rudp)
+{
+	uint64_t now = rudp->now;
+
+	rudp->polling = true;
+	/* Data goes first, because it carries the ACKs that timers would send alone. */
+	rudp_serve_ready(rudp);
+	while (rudp_timer_next(rudp) <= now)
+		fire_timer(rudp->timers[0]);
+	if (rudp->sweep_at <= now)
+		rudp_sweep(rudp);
+	rudp_serve_ready(rudp);
+	rudp->polling = false;
+}
+
+void rudp_run(struct rudp *rudp, uint64_t now)
+{
+	rudp_set_time(rudp, now);
+	now = rudp->now;
+	rudp->polls++;
+	if (unlikely(rudp_deadline(rudp) <= now))
+		run_due_work(rudp);
+	rudp->last_run = now;
+}
+
+uint64_t rudp_deadline(const struct rudp *rudp)
+{
+	return rudp->ready_count ? 0 : MIN(rudp_timer_next(rudp), rudp->sweep_at);
+}
+
+const struct rudp_stats *rudp_stats(const struct rudp *rudp)
+{
+	return &rudp->stats;
+}

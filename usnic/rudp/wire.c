@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/rudp/wire.h"
+
+#include <assert.h>
+#include <sodium.h>
+
+#define AT_SOURCE_ID 24
+#define AT_CHANNEL 32
+#define AT_FEATURES 40
+#define AT_MAX_DATAGRAM 46
+#define AT_TAG 48
+
+static_assert(LINK_JOB_KEY_SIZE == crypto_shorthash_KEYBYTES, "the job key keys the tag");
+static_assert(AT_TAG + crypto_shorthash_BYTES == WIRE_GREETING_SIZE, "the tag comes last");
+static_assert(WIRE_HEADER_SIZE + WIRE_MAX_RANGES * WIRE_RANGE_SIZE <= WIRE_MIN_DATAGRAM,
+	      "an ACK fits any path");
+
+static bool fragment_is_valid(const uint8_t *packet, uint32_t length)
+{
+	if (length <= WIRE_FRAGMENT_HEADER_SIZE)
+		return false;
+
+	uint32_t offset = wire_get16(packet + WIRE_HEADER_SIZE);
+	uint32_t total = wire_get16(packet + WIRE_HEADER_SIZE + 2);
+
+	return offset + length - WIRE_FRAGMENT_HEADER_SIZE <= total;
+}
+
+/* Ranges ascend, and a missing packet precedes each. */
+static bool ranges_are_valid(const uint8_t *packet, uint32_t length)
+{
+	uint32_t end = 0;
+
+	if (length < WIRE_HEADER_SIZE || (length - WIRE_HEADER_SIZE) % WIRE_RANGE_SIZE ||
+	    length > WIRE_HEADER_SIZE + WIRE_MAX_RANGES * WIRE_RANGE_SIZE)
+		return false;
+	for (uint32_t at = WIRE_HEADER_SIZE; at < length; at += WIRE_RANGE_SIZE) {
+		uint32_t start = wire_get16(packet + at);
+		uint32_t count = wire_get16(packet + at + 2);
+
+		if (start <= end || !count)
+			return false;
+		end = start + count;
+	}
+	return end <= WIRE_MAX_WINDOW;
+}
+
+bool wire_body_is_valid(const uint8_t *packet, const struct wire_header *header)
+{
+	switch (header->type) {
+	case WIRE_FRAGMENT:
+		return fragment_is_valid(packet, header->length);
+	case WIRE_ACK:
+		return ranges_are_valid(packet, header->length);
+	case WIRE_PING:
+	case WIRE_CLOSE:
+	case WIRE_RESET:
+		return header->length == WIRE_HEADER_SIZE;
+	case WIRE_HELLO:
+	case WIRE_CHALLENGE:
+	case WIRE_OPEN:
+		return header->length == WIRE_GREETING_SIZE &&
+		       wire_get16(packet + AT_MAX_DATAGRAM) >= WIRE_MIN_DATAGRAM;
+	default:
+		return false;
+	}
+}
+
+void wire_put_greeting(uint8_t packet[WIRE_GREETING_SIZE], const struct wire_greeting *greeting,
+		       const uint8_t job_key[LINK_JOB_KEY_SIZE])
+{
+	wire_put_header(packet, &greeting->header);
+	wire_put64(packet + AT_SOURCE_ID, greeting->source_id);
+	wire_put64(packet + AT_CHANNEL, greeting->channel);
+	memset(packet + AT_FEATURES, 0, AT_MAX_DATAGRAM - AT_FEATURES);
+	wire_put16(packet + AT_MAX_DATAGRAM, greeting->max_datagram);
+	crypto_shorthash(packet + AT_TAG, packet, AT_TAG, job_key);
+}
+
+bool wire_get_greeting(const uint8_t packet[WIRE_GREETING_SIZE], struct wire_greeting *greeting,
+		       const uint8_t job_key[LINK_JOB_KEY_SIZE])
+{
+	uint8_t tag[crypto_shorthash_BYTES];
+
+	crypto_shorthash(tag, packet, AT_TAG, job_key);
+	if (sodium_memcmp(tag, packet + AT_TAG, sizeof(tag)))
+		return false;
+	greeting->source_id = wire_get64(packet + AT_SOURCE_ID);
+	greeting->channel = wire_get64(packet + AT_CHANNEL);
+	greeting->max_datagram = wire_get16(packet + AT_MAX_DATAGRAM);
+	return true;
+}

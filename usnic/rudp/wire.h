@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The packets of docs/protocol.md, to and from bytes. */
+#ifndef USNIC_RUDP_WIRE_H
+#define USNIC_RUDP_WIRE_H
+
+#include <endian.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "usnic/link.h"
+
+#define WIRE_VERSION 1
+#define WIRE_HEADER_SIZE 24
+#define WIRE_FRAGMENT_HEADER_SIZE 28
+#define WIRE_GREETING_SIZE 56
+#define WIRE_RANGE_SIZE 4
+#define WIRE_MAX_RANGES 120
+#define WIRE_MIN_DATAGRAM 512 /* every path must carry this much */
+#define WIRE_MAX_WINDOW 8192  /* packets beyond the cumulative ACK */
+
+/* Offsets in the header. */
+#define WIRE_AT_KIND 1
+#define WIRE_AT_LENGTH 2
+#define WIRE_AT_SEQ 4
+#define WIRE_AT_ID 8
+#define WIRE_AT_ACK 16
+#define WIRE_AT_CREDIT 20
+#define WIRE_AT_SERIAL 22
+
+#define WIRE_TYPE_MASK 0x0f
+
+enum wire_type {
+	WIRE_DATA = 1,
+	WIRE_FRAGMENT,
+	WIRE_ACK,
+	WIRE_PING,
+	WIRE_CLOSE,
+	WIRE_RESET,
+	WIRE_HELLO,
+	WIRE_CHALLENGE,
+	WIRE_OPEN,
+};
+
+enum wire_flags {
+	WIRE_ACK_SOON = 0x10,
+	WIRE_MORE = 0x20,      /* bytes wait unsent; on CLOSE, they never will be sent */
+	WIRE_CLOSING = 0x40,   /* takes no more data; on RESET, refuses the connection */
+	WIRE_DUPLICATE = 0x80, /* a data packet has arrived twice */
+};
+
+struct wire_header {
+	uint8_t type;
+	uint8_t flags;
+	uint16_t length;
+	uint32_t seq;
+	uint64_t id;
+	uint32_t ack;
+	uint16_t credit;
+	uint16_t serial;
+};
+
+/* HELLO, CHALLENGE and OPEN. */
+struct wire_greeting {
+	struct wire_header header;
+	uint64_t source_id;
+	uint64_t channel;
+	uint16_t max_datagram;
+};
+
+static inline bool seq_before(uint32_t a, uint32_t b)
+{
+	return (int32_t)(a - b) < 0;
+}
+
+static inline uint16_t wire_get16(const uint8_t *at)
+{
+	uint16_t value;
+
+	memcpy(&value, at, sizeof(value));
+	return be16toh(value);
+}
+
+static inline uint32_t wire_get32(const uint8_t *at)
+{
+	uint32_t value;
+
+	memcpy(&value, at, sizeof(value));
+	return be32toh(value);
+}
+
+static inline uint64_t wire_get64(const uint8_t *at)
+{
+	uint64_t value;
+
+	memcpy(&value, at, sizeof(value));
+	return be64toh(value);
+}
+
+static inline void wire_put16(uint8_t *at, uint16_t value)
+{
+	value = htobe16(value);
+	memcpy(at, &value, sizeof(value));
+}
+
+static inline void wire_put32(uint8_t *at, uint32_t value)
+{
+	value = htobe32(value);
+	memcpy(at, &value, sizeof(value));
+}
+
+static inline void wire_put64(uint8_t *at, uint64_t value)
+{
+	value = htobe64(value);
+	memcpy(at, &value, sizeof(value));
+}
+
+static inline void wire_put_header(uint8_t *at, const struct wire_header *header)
+{
+	at[0] = WIRE_VERSION;
+	at[WIRE_AT_KIND] = header->type | header->flags;
+	wire_put16(at + WIRE_AT_LENGTH, header->length);
+	wire_put32(at + WIRE_AT_SEQ, header->seq);
+	wire_put64(at + WIRE_AT_ID, header->id);
+	wire_put32(at + WIRE_AT_ACK, header->ack);
+	wire_put16(at + WIRE_AT_CREDIT, header->credit);
+	wire_put16(at + WIRE_AT_SERIAL, header->serial);
+}
+
+/* Is what follows the header right for its type? All header->length bytes are at @packet. */
+bool wire_body_is_valid(const uint8_t *packet, const struct wire_header *header);
+
+/* Read the packet that starts @available bytes. False unless it is whole and well formed. */
+static inline bool wire_parse(const uint8_t *packet, size_t available, struct wire_header *header)
+{
+	if (available < WIRE_HEADER_SIZE || packet[0] != WIRE_VERSION)
+		return false;
+	*header = (struct wire_header){
+		.type = packet[WIRE_AT_KIND] & WIRE_TYPE_MASK,
+		.flags = packet[WIRE_AT_KIND] & ~WIRE_TYPE_MASK,
+		.length = wire_get16(packet + WIRE_AT_LENGTH),
+		.seq = wire_get32(packet + WIRE_AT_SEQ),
+		.id = wire_get64(packet + WIRE_AT_ID),
+		.ack = wire_get32(packet + WIRE_AT_ACK),
+		.credit = wire_get16(packet + WIRE_AT_CREDIT),
+		.serial = wire_get16(packet + WIRE_AT_SERIAL),
+	};
+	if (header->length > available)
+		return false;
+	if (header->type == WIRE_DATA)
+		return header->length > WIRE_HEADER_SIZE;
+	return wire_body_is_valid(packet, header);
+}
+
+void wire_put_greeting(uint8_t packet[WIRE_GREETING_SIZE], const struct wire_greeting *greeting,
+		       const uint8_t job_key[LINK_JOB_KEY_SIZE]);
+
+/* Complete @greeting, whose header is parsed. False if it was not made with @job_key. */
+bool wire_get_greeting(const uint8_t packet[WIRE_GREETING_SIZE], struct wire_greeting *greeting,
+		       const uint8_t job_key[LINK_JOB_KEY_SIZE]);
+
+#endif
