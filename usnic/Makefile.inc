@@ -5,8 +5,20 @@ libusnic_internal_la_SOURCES = \
 	usnic/limits.h \
 	usnic/link.h \
 	usnic/log.c usnic/log.h \
+	usnic/provider.c \
 	usnic/settings.c usnic/settings.h
 libusnic_internal_la_LIBADD = $(FABRIC_LIBS) $(UUID_LIBS) $(SODIUM_LIBS)
+
+providerdir = $(libdir)/libfabric
+provider_LTLIBRARIES = libusnic-fi.la
+libusnic_fi_la_SOURCES =
+libusnic_fi_la_LIBADD = libusnic-internal.la libusd.la
+libusnic_fi_la_LDFLAGS = -module -avoid-version -shared -export-symbols-regex '^fi_prov_ini$$'
+# Installing relinks the module against the installed libusd.
+install_provider = install-providerLTLIBRARIES
+$(install_provider): install-libLTLIBRARIES
+
+dist_man_MANS += man/fi_usnic.7
 
 include usnic/util/Makefile.inc
 include usnic/rudp/Makefile.inc

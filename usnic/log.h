@@ -9,6 +9,9 @@
 
 extern struct fi_provider usnic_provider;
 
+/* The one symbol that the module exports. libfabric calls it once, on loading. */
+struct fi_provider *fi_prov_ini(void);
+
 /* @subsys is the tail of an FI_LOG_ name, such as EP_CTRL. The newline is added here. */
 #define usnic_log(level, subsys, format, ...)                                               \
 	do {                                                                                \

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The module's entry point. */
+#include <usd.h>
+
+#include "usnic/info/info.h"
+#include "usnic/log.h"
+
+static void log_for_usd(enum usd_log_level level, const char *line)
+{
+	static const enum fi_log_level levels[] = {
+		[USD_LOG_WARN] = FI_LOG_WARN,
+		[USD_LOG_INFO] = FI_LOG_INFO,
+		[USD_LOG_DEBUG] = FI_LOG_DEBUG,
+	};
+
+	usnic_log(levels[level], DOMAIN, "%s", line);
+}
+
+static void unload(void)
+{
+	/* An application that links libusd keeps it loaded after this code is gone. */
+	usd_set_log_handler(NULL);
+}
+
+/* Every libfabric process runs this, so it opens nothing and starts no thread. */
+struct fi_provider *fi_prov_ini(void)
+{
+	/* libfabric hides a provider from applications that ask for a newer API than this. */
+	usnic_provider.fi_version = fi_version();
+	usnic_provider.getinfo = usnic_getinfo;
+	usnic_provider.cleanup = unload;
+	usnic_settings_define();
+	usd_set_log_handler(log_for_usd);
+	return &usnic_provider;
+}
