@@ -2,6 +2,8 @@
 /* The module's entry point. */
 #include <usd.h>
 
+#include "usnic/core/fabric.h"
+#include "usnic/ep/open.h"
 #include "usnic/info/info.h"
 #include "usnic/log.h"
 
@@ -16,8 +18,18 @@ static void log_for_usd(enum usd_log_level level, const char *line)
 	usnic_log(levels[level], DOMAIN, "%s", line);
 }
 
+static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
+{
+	static const struct usnic_constructors constructors = {
+		.dgram = dgram_open,
+	};
+
+	return usnic_fabric_open(&constructors, attr, fabric, context);
+}
+
 static void unload(void)
 {
+	usnic_core_cleanup();
 	/* An application that links libusd keeps it loaded after this code is gone. */
 	usd_set_log_handler(NULL);
 }
@@ -28,6 +40,7 @@ struct fi_provider *fi_prov_ini(void)
 	/* libfabric hides a provider from applications that ask for a newer API than this. */
 	usnic_provider.fi_version = fi_version();
 	usnic_provider.getinfo = usnic_getinfo;
+	usnic_provider.fabric = open_fabric;
 	usnic_provider.cleanup = unload;
 	usnic_settings_define();
 	usd_set_log_handler(log_for_usd);

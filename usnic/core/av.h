@@ -5,14 +5,36 @@
 
 #include <rdma/fi_domain.h>
 
+#include "usnic/core/av_table.h"
 #include "usnic/link.h"
 
-struct usnic_av;
+/* A map is a table: its addresses are indices too. */
+struct usnic_av {
+	struct fid_av fid;
+	struct av_table table;
+	struct usnic_domain *domain;
+	size_t users; /* endpoints; closing needs 0 */
+	bool is_async;
+	struct av_resolver *resolver; /* NULL until an EQ is bound */
+};
 
 /* 0 if @fi_addr names no entry. */
-link_addr av_lookup(const struct usnic_av *av, fi_addr_t fi_addr);
+static inline link_addr av_lookup(const struct usnic_av *av, fi_addr_t fi_addr)
+{
+	return av_table_get(&av->table, fi_addr);
+}
 
 /* An entry that holds @addr, or FI_ADDR_NOTAVAIL. Takes constant time. */
-fi_addr_t av_find(const struct usnic_av *av, link_addr addr);
+static inline fi_addr_t av_find(const struct usnic_av *av, link_addr addr)
+{
+	return av_table_find(&av->table, addr);
+}
+
+/* The AV behind @fid; NULL if it is not one of ours. Needs no guard. */
+struct usnic_av *av_of(struct fid *fid);
+
+/* fi_av_open(). Takes the guard itself. */
+int usnic_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
+		  void *context);
 
 #endif

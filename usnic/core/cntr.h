@@ -3,11 +3,39 @@
 #ifndef USNIC_CORE_CNTR_H
 #define USNIC_CORE_CNTR_H
 
+#include <rdma/fi_domain.h>
 #include <stdbool.h>
 
-struct usnic_cntr;
+#include "usnic/core/waitable.h"
+
+struct cntr_values {
+	uint64_t done;
+	uint64_t failed;
+};
+
+struct usnic_cntr {
+	struct fid_cntr fid;
+	struct waitable wait;
+	struct cntr_values now;
+	struct cntr_values told[NEWS_READERS]; /* what the application has been told */
+	uint64_t failures_read;		       /* the error value that it last read or set */
+	struct usnic_domain *domain;
+};
 
 /* Count one finished operation. @cntr may be NULL. */
-void cntr_count(struct usnic_cntr *cntr, bool failed);
+static inline void cntr_count(struct usnic_cntr *cntr, bool failed)
+{
+	if (!cntr)
+		return;
+	if (unlikely(failed))
+		cntr->now.failed++;
+	else
+		cntr->now.done++;
+	waitable_wake(&cntr->wait);
+}
+
+/* fi_cntr_open(). Takes the guard itself. */
+int usnic_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr,
+		    void *context);
 
 #endif

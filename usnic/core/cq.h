@@ -6,19 +6,73 @@
 #include <rdma/fi_eq.h>
 #include <stdbool.h>
 
-struct usnic_cq;
+#include "usnic/core/err_data.h"
+#include "usnic/core/waitable.h"
+#include "usnic/util/pool.h"
+
+struct cq_slot {
+	struct fi_cq_tagged_entry entry;
+	union {
+		fi_addr_t source;
+		size_t olen; /* of an error */
+	};
+	int err;
+	bool has_data; /* an error's data is on the queue's list */
+	bool data_is_text;
+};
+
+struct usnic_cq {
+	struct fid_cq fid;
+	struct waitable wait;
+	struct cq_slot *slots;
+	size_t mask; /* the ring's size, a power of two, less one */
+	size_t head;
+	size_t tail;
+	size_t room;   /* slots neither filled nor reserved */
+	size_t errors; /* among the filled slots */
+	unsigned int unpolled_reads;
+	enum fi_cq_format format;
+	bool has_threshold;
+	unsigned int signals;
+	unsigned int signals_seen;
+	struct usnic_domain *domain;
+	struct pool data_pool;
+	STAILQ_HEAD(, cq_error_data) error_data;
+	struct err_data loan;
+};
+
+/* Double the ring; false when out of memory. */
+bool cq_grow(struct usnic_cq *cq);
 
 /*
  * No completion is ever lost: an operation reserves its slot when it is posted,
  * which grows the queue if need be. False when out of memory.
  */
-bool cq_reserve(struct usnic_cq *cq);
+static inline bool cq_reserve(struct usnic_cq *cq)
+{
+	if (unlikely(!cq->room) && !cq_grow(cq))
+		return false;
+	cq->room--;
+	return true;
+}
 
 /* Give back a slot that will not be written. */
-void cq_unreserve(struct usnic_cq *cq);
+static inline void cq_unreserve(struct usnic_cq *cq)
+{
+	cq->room++;
+}
 
 /* Fill a reserved slot, and wake whoever waits. */
-void cq_write(struct usnic_cq *cq, const struct fi_cq_tagged_entry *entry, fi_addr_t source);
+static inline void cq_write(struct usnic_cq *cq, const struct fi_cq_tagged_entry *entry,
+			    fi_addr_t source)
+{
+	struct cq_slot *slot = &cq->slots[cq->tail++ & cq->mask];
+
+	slot->entry = *entry;
+	slot->source = source;
+	slot->err = 0;
+	waitable_wake(&cq->wait);
+}
 
 struct cq_error {
 	int err;     /* positive */
@@ -34,5 +88,9 @@ struct cq_error {
 
 void cq_write_error(struct usnic_cq *cq, const struct fi_cq_tagged_entry *entry,
 		    const struct cq_error *error);
+
+/* fi_cq_open(). Takes the guard itself. */
+int usnic_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+		  void *context);
 
 #endif

@@ -8,21 +8,48 @@
 #include <usd.h>
 
 #include "usnic/core/guard.h"
+#include "usnic/core/poller.h"
+#include "usnic/info/opened.h"
 #include "usnic/settings.h"
+#include "usnic/util/table.h"
 
 struct usnic_fabric;
 
 struct usnic_domain {
 	struct fid_domain fid;
 	struct guard guard;
+	struct poller poller;
+	struct helper *helper; /* NULL until the first reliable engine */
 	struct usnic_fabric *fabric;
-	uint32_t api_version;
+	bool is_private;
+	struct opened opened;		/* unless private */
+	uint32_t api_version;		/* never 0 */
 	struct usnic_settings settings; /* job_key: from the domain's auth_key, if it has one */
 	struct usd_device_attrs attrs;
 	struct usd_device *device;
-	unsigned int users;			  /* open objects; closing the domain needs 0 */
+	uint32_t addr_format;
+	enum fi_av_type av_type;
+	struct usnic_eq *eq;  /* may be NULL; the default for its endpoints */
+	bool mr_events;	      /* the EQ was bound with FI_REG_MR */
+	int mr_mode;	      /* FI_MR_VIRT_ADDR and FI_MR_PROV_KEY, where they apply */
+	uint64_t last_key;    /* of the keys that the provider chose */
+	struct table regions; /* those that peers may access, by key */
+	unsigned int users;   /* open objects; closing the domain needs 0 */
 	LIST_HEAD(, transport) shared_transports; /* those of its MSG endpoints */
 };
+
+static inline struct usnic_domain *domain_of(struct fid_domain *fid)
+{
+	return container_of(fid, struct usnic_domain, fid);
+}
+
+/* Count an object among the users. For callers that do not hold the guard. */
+void domain_hold(struct usnic_domain *domain);
+void domain_release(struct usnic_domain *domain);
+
+/* fi_domain(). */
+int usnic_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+		      void *context);
 
 /* Reduce an auth_key of any allowed size to a job key. Logs and gives -FI_EINVAL otherwise. */
 int job_key_from_auth_key(const uint8_t *auth_key, size_t size, uint8_t key[LINK_JOB_KEY_SIZE]);

@@ -41,6 +41,7 @@ struct endpoint {
 	struct ep_side rx;
 	struct usnic_av *av;
 	struct usnic_eq *eq;
+	bool has_default_eq; /* the domain's, until another is bound */
 	struct usnic_cntr *cntrs[EP_CNTR_COUNT];
 	struct engine *engine; /* NULL until endpoint_start() */
 };
@@ -48,8 +49,10 @@ struct endpoint {
 /*
  * These need the domain's guard; they log their errors.
  *
- * endpoint_init() checks @info against the domain, and fills all but the tables
- * of operations. endpoint_fini() undoes it, and every binding.
+ * endpoint_init() checks @info against the domain, and fills all but the fid's and
+ * the endpoint's tables of operations; the others start as unsupported. It counts
+ * the endpoint among the domain's users.
+ * endpoint_fini() undoes it, and every binding.
  */
 int endpoint_init(struct endpoint *ep, struct usnic_domain *domain, const struct fi_info *info,
 		  void *context);

@@ -6,11 +6,12 @@
 #include <rdma/fi_eq.h>
 
 struct usnic_eq;
+struct waitable;
 
 /* The EQ behind @fid, held open until eq_release(); NULL if it is not one of ours. */
 struct usnic_eq *eq_hold(struct fid *fid);
 
-/* Also drops the unread events of @owner, which is closing. */
+/* Also drops the unread events of @owner, which is closing, unless that is NULL. */
 void eq_release(struct usnic_eq *eq, const struct fid *owner);
 
 /*
@@ -20,7 +21,27 @@ void eq_release(struct usnic_eq *eq, const struct fid *owner);
 int eq_write_cm(struct usnic_eq *eq, uint32_t event, struct fid *fid, struct fi_info *info,
 		const void *data, size_t size);
 
-/* Queue an error; its err_data, of err_data_size bytes, is copied. Returns -FI_ENOMEM. */
+/*
+ * Queue an error; its err_data, of err_data_size bytes, is copied, up to
+ * USNIC_MAX_ERR_DATA. Its prov_errno may be 0, or ERR_DATA_TEXT (see err_data.h).
+ * Returns -FI_ENOMEM.
+ */
 int eq_write_error(struct usnic_eq *eq, const struct fi_eq_err_entry *error);
+
+/* Queue the completion of a control operation. Returns -FI_ENOMEM. */
+int eq_write_entry(struct usnic_eq *eq, uint32_t event, const struct fi_eq_entry *entry);
+
+/*
+ * For a writer that works when the EQ is read: it adds an engine to the feed of
+ * this waitable. The engine runs under the waitable's guard, which comes after any
+ * domain's guard in the lock order, and writes with the calls below.
+ */
+struct waitable *eq_waitable(struct usnic_eq *eq);
+int eq_write_entry_guarded(struct usnic_eq *eq, uint32_t event, const struct fi_eq_entry *entry);
+int eq_write_error_guarded(struct usnic_eq *eq, const struct fi_eq_err_entry *error);
+
+/* fi_eq_open(). */
+int usnic_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
+		  void *context);
 
 #endif

@@ -7,6 +7,9 @@
 #include <stdatomic.h>
 #include <usd.h>
 
+#include "usnic/info/opened.h"
+#include "usnic/util/base.h"
+
 /* The constructors of the layer above. A NULL slot gives -FI_ENOSYS. */
 struct usnic_constructors {
 	int (*dgram)(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
@@ -27,9 +30,18 @@ struct usnic_fabric {
 	struct fid_fabric fid; /* libfabric sets its api_version once it is open */
 	const struct usnic_constructors *constructors;
 	char *name;
+	struct opened opened;
 	struct usd_device_attrs attrs; /* of its first device */
 	atomic_uint users;	       /* open objects; closing the fabric needs 0 */
 };
+
+static inline struct usnic_fabric *fabric_of(struct fid_fabric *fid)
+{
+	return container_of(fid, struct usnic_fabric, fid);
+}
+
+/* The API version that the application asked for. */
+uint32_t fabric_api_version(const struct usnic_fabric *fabric);
 
 /* fi_fabric(). @constructors must outlive the fabric. */
 int usnic_fabric_open(const struct usnic_constructors *constructors, struct fi_fabric_attr *attr,

@@ -7,14 +7,17 @@
 #ifndef USNIC_CORE_GUARD_H
 #define USNIC_CORE_GUARD_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
 #include "usnic/util/base.h"
 
+/* All zero when free. */
 struct guard {
 	atomic_bool held;
 	atomic_uint waiters;
+	pthread_mutex_t line; /* held by the first waiter; the others sleep on it */
 };
 
 void guard_take_contended(struct guard *guard);
@@ -24,11 +27,15 @@ static inline bool guard_try(struct guard *guard)
 	return !atomic_exchange_explicit(&guard->held, true, memory_order_acquire);
 }
 
+static inline bool guard_is_wanted(const struct guard *guard)
+{
+	return atomic_load_explicit(&guard->waiters, memory_order_relaxed) != 0;
+}
+
 static inline void guard_take(struct guard *guard)
 {
 	/* Without the first test a polling thread would starve the ones that wait. */
-	if (unlikely(atomic_load_explicit(&guard->waiters, memory_order_relaxed) ||
-		     !guard_try(guard)))
+	if (unlikely(guard_is_wanted(guard) || !guard_try(guard)))
 		guard_take_contended(guard);
 }
 

@@ -4,6 +4,7 @@
 #define USNIC_CORE_MR_H
 
 #include <rdma/fi_domain.h>
+#include <stdbool.h>
 #include <sys/queue.h>
 
 struct usnic_domain;
@@ -28,5 +29,11 @@ int mr_acquire(struct usnic_domain *domain, uint64_t key, uint64_t addr, uint64_
 
 /* With @written, counts on the region's counter. Does nothing to a revoked use. */
 void mr_release(struct mr_use *use, bool written);
+
+/* fi_mr_reg() and its variants, which take the guard themselves. */
+extern struct fi_ops_mr mr_register_ops;
+
+/* fi_control() of a domain, for raw keys; needs no guard. */
+int mr_key_control(struct fid *fid, int command, void *arg);
 
 #endif

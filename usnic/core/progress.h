@@ -12,30 +12,8 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <sys/queue.h>
 
-#define ENGINE_MAX_FDS 12
-
-struct usnic_domain;
-struct engine;
-
-struct engine_ops {
-	/* Do a bounded amount of the work that waits, without blocking. */
-	void (*poll)(struct engine *engine);
-	/*
-	 * Get ready for a sleep on fds. Returns false to be polled first. May lower
-	 * *@deadline, a clock_now() time at which to poll regardless.
-	 */
-	bool (*arm)(struct engine *engine, uint64_t *deadline);
-};
-
-struct engine {
-	const struct engine_ops *ops;
-	bool reliable; /* has duties while the application is away */
-	int fd_count;
-	int fds[ENGINE_MAX_FDS]; /* fixed while attached */
-	TAILQ_ENTRY(engine) entry;
-};
+#include "usnic/core/domain.h"
 
 /* Starts the helper thread with the first reliable engine. */
 int progress_attach(struct usnic_domain *domain, struct engine *engine);
@@ -48,11 +26,22 @@ void progress_detach(struct usnic_domain *domain, struct engine *engine);
  * arm() did not know of. The helper then acts within 2 ms if nobody polls, and
  * threads asleep in the domain look again. Costs a load unless somebody sleeps.
  */
-void progress_remind(struct usnic_domain *domain);
+static inline void progress_remind(struct usnic_domain *domain)
+{
+	if (unlikely(!LIST_EMPTY(&domain->poller.wakers)))
+		wakers_wake(&domain->poller.wakers);
+}
+
+/* The application is polling an engine by other means than a CQ: the helper may stay out. */
+static inline void progress_note_poll(struct usnic_domain *domain)
+{
+	poller_note_poll(&domain->poller);
+}
 
 /*
  * Poll the domain and sleep by turns until @done, or until the clock_now() time
- * @deadline. Releases the guard while asleep. Returns the last answer of @done.
+ * @deadline. Releases the guard while asleep. Polls only reliable engines.
+ * Returns the last answer of @done.
  */
 bool progress_until(struct usnic_domain *domain, bool (*done)(void *arg), void *arg,
 		    uint64_t deadline);

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The usnic provider's two tables for fi_open_ops(). Names and layouts are those
+ * of libfabric's <rdma/fi_ext_usnic.h>, so a program built with either header
+ * works with either provider. Include only one of the two.
+ */
+#ifndef USNIC_FI_EXT_USNIC_H
+#define USNIC_FI_EXT_USNIC_H
+
+#include <net/if.h>
+#include <rdma/fi_domain.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FI_PROTO_RUDP 0x80000064UL
+#define FI_EXT_USNIC_INFO_VERSION 2
+#define FI_EXT_USNIC_MAX_DEVNAME 16
+
+struct __attribute__((packed)) fi_usnic_cap {
+	const char *uc_capability;
+	int uc_present;
+};
+
+/* A device that is no VIC counts every two queues as one virtual function. */
+struct __attribute__((packed)) fi_usnic_info_v1 {
+	uint32_t ui_link_speed; /* Mb/s; 0 if unknown */
+	uint32_t ui_netmask_be;
+	char ui_ifname[IF_NAMESIZE];
+	uint32_t ui_num_vf;
+	uint32_t ui_qp_per_vf;
+	uint32_t ui_cq_per_vf;
+};
+
+/* What only a VIC has is zero or empty on other devices. */
+struct __attribute__((packed)) fi_usnic_info_v2 {
+	uint32_t ui_link_speed;
+	uint32_t ui_netmask_be;
+	char ui_ifname[IF_NAMESIZE];
+	uint32_t ui_num_vf;
+	uint32_t ui_qp_per_vf;
+	uint32_t ui_cq_per_vf;
+	char ui_devname[FI_EXT_USNIC_MAX_DEVNAME];
+	uint8_t ui_mac_addr[6];
+	uint8_t ui_pad0[2];
+	uint32_t ui_ipaddr_be;
+	uint32_t ui_prefixlen;
+	uint32_t ui_mtu;
+	uint8_t ui_link_up;
+	uint8_t ui_pad1[3];
+	uint32_t ui_vendor_id;
+	uint32_t ui_vendor_part_id;
+	uint32_t ui_device_id;
+	char ui_firmware[64];
+	uint32_t ui_intr_per_vf;
+	uint32_t ui_max_cq;
+	uint32_t ui_max_qp;
+	uint32_t ui_max_cqe;
+	uint32_t ui_max_send_credits;
+	uint32_t ui_max_recv_credits;
+	const char *ui_nicname; /* both strings last until the fabric closes */
+	const char *ui_pid;
+	struct fi_usnic_cap **ui_caps; /* ends with NULL; free() each element, then the array */
+};
+
+struct __attribute__((packed)) fi_usnic_info {
+	uint32_t ui_version;
+	uint8_t ui_pad0[4];
+	union {
+		struct fi_usnic_info_v1 v1;
+		struct fi_usnic_info_v2 v2;
+	} ui;
+};
+
+#define FI_USNIC_FABRIC_OPS_1 "fabric_ops 1"
+
+struct fi_usnic_ops_fabric {
+	size_t size;
+	/* Describe the fabric's first device. Returns -FI_EINVAL unless @version is 1 or 2. */
+	int (*getinfo)(uint32_t version, struct fid_fabric *fabric, struct fi_usnic_info *info);
+};
+
+#define FI_USNIC_AV_OPS_1 "av_ops 1"
+
+struct fi_usnic_ops_av {
+	size_t size;
+	/* @addr is a sockaddr_in. @metric: 0 on the link, 1 through a gateway, -1 with no route. */
+	int (*get_distance)(struct fid_av *av, void *addr, int *metric);
+};
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,301 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/core/av.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "usnic/address.h"
+#include "usnic/core/av_names.h"
+#include "usnic/core/av_resolver.h"
+#include "usnic/core/domain.h"
+#include "usnic/core/extensions.h"
+#include "usnic/core/unsupported.h"
+#include "usnic/log.h"
+
+/* One insertion call in progress. */
+struct insertion {
+	struct usnic_av *av;
+	fi_addr_t *fi_addrs;	    /* may be NULL */
+	int *errors;		    /* with FI_SYNC_ERR */
+	struct av_request *request; /* with FI_EVENT */
+	size_t done;
+	int inserted;
+};
+
+static struct usnic_av *av_from(struct fid_av *fid)
+{
+	return container_of(fid, struct usnic_av, fid);
+}
+
+static int insertion_begin(struct insertion *insertion, struct usnic_av *av, size_t count,
+			   fi_addr_t *fi_addrs, uint64_t flags, void *context)
+{
+	uint64_t allowed = FI_MORE | (av->is_async ? 0 : FI_SYNC_ERR);
+
+	*insertion = (struct insertion){ .av = av };
+	insertion->fi_addrs = fi_addrs;
+	if (flags & ~allowed)
+		return log_error(-FI_EBADFLAGS, AV,
+				 "insertion flags %#" PRIx64 " are not supported on this AV",
+				 flags & ~allowed);
+	if (count > INT_MAX)
+		return log_error(-FI_EINVAL, AV, "one call inserts at most %d addresses", INT_MAX);
+	if (flags & FI_SYNC_ERR) {
+		if (!context)
+			return log_error(-FI_EINVAL, AV, "FI_SYNC_ERR needs an array as context");
+		insertion->errors = context;
+	}
+	if (!av->is_async)
+		return 0;
+	if (!av->resolver)
+		return log_error(-FI_ENOEQ, AV, "bind an EQ to an FI_EVENT AV before inserting");
+
+	struct av_request *request = malloc(sizeof(*request) + count * sizeof(struct av_outcome));
+
+	if (!request)
+		return -FI_ENOMEM;
+	*request = (struct av_request){ .context = context, .fi_addrs = fi_addrs, .count = count };
+	insertion->request = request;
+	return 0;
+}
+
+/* Insert the call's next address, unless @error says why there is none. */
+static void insertion_add(struct insertion *insertion, link_addr addr, int error)
+{
+	struct usnic_av *av = insertion->av;
+	size_t position = insertion->done++;
+	fi_addr_t index = FI_ADDR_NOTAVAIL;
+
+	if (!error && addr >> 16 == INADDR_ANY)
+		error = log_error(-FI_EADDRNOTAVAIL, AV, "address %zu is 0.0.0.0, which is no host",
+				  position);
+	if (!error) {
+		guard_take(&av->domain->guard);
+		index = av_table_insert(&av->table, addr);
+		guard_release(&av->domain->guard);
+		error = index == FI_ADDR_NOTAVAIL ? -FI_ENOMEM : 0;
+	}
+	if (insertion->request) {
+		insertion->request->outcomes[position] =
+			(struct av_outcome){ addr, index, error ? -error : FI_EINPROGRESS };
+		return;
+	}
+	if (insertion->fi_addrs)
+		insertion->fi_addrs[position] = index;
+	if (insertion->errors)
+		insertion->errors[position] = -error;
+	insertion->inserted += !error;
+}
+
+static int insertion_end(struct insertion *insertion)
+{
+	if (insertion->request)
+		av_resolver_submit(insertion->av->resolver, insertion->request);
+	return insertion->inserted;
+}
+
+static int import(const struct usnic_av *av, const void *from, link_addr *addr)
+{
+	uint32_t format = av->domain->addr_format;
+	size_t size = format == FI_ADDR_STR ? SIZE_MAX : sizeof(struct sockaddr_in);
+
+	return from ? address_import(format, from, size, addr) : -FI_EINVAL;
+}
+
+static int av_insert(struct fid_av *fid, const void *addrs, size_t count, fi_addr_t *fi_addrs,
+		     uint64_t flags, void *context)
+{
+	struct usnic_av *av = av_from(fid);
+	bool strings = av->domain->addr_format == FI_ADDR_STR;
+	struct insertion insertion;
+
+	if (count && !addrs)
+		return log_error(-FI_EINVAL, AV, "fi_av_insert was given no addresses");
+
+	int ret = insertion_begin(&insertion, av, count, fi_addrs, flags, context);
+
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < count; i++) {
+		const char *from = strings ? ((const char *const *)addrs)[i] :
+					     (const char *)addrs + i * sizeof(struct sockaddr_in);
+		link_addr addr = 0;
+
+		ret = import(av, from, &addr);
+		if (ret)
+			log_warn(AV, "address %zu is malformed: expected %s", i,
+				 strings ? "fi_sockaddr_in://192.0.2.1:4000" :
+					   "a sockaddr_in of family AF_INET");
+		insertion_add(&insertion, addr, ret);
+	}
+	return insertion_end(&insertion);
+}
+
+static int av_insertsym(struct fid_av *fid, const char *node, size_t nodes, const char *service,
+			size_t services, fi_addr_t *fi_addrs, uint64_t flags, void *context)
+{
+	struct insertion insertion;
+	size_t count;
+
+	if (!node)
+		return log_error(-FI_EINVAL, AV, "inserting by name needs a node");
+	if (__builtin_mul_overflow(nodes, services, &count))
+		count = SIZE_MAX;
+
+	int ret = insertion_begin(&insertion, av_from(fid), count, fi_addrs, flags, context);
+
+	if (ret)
+		return ret;
+	for (size_t nth = 0; count && nth < nodes; nth++) {
+		link_addr first = 0;
+
+		ret = av_name_resolve(node, nth, service, &first);
+		for (size_t i = 0; i < services; i++) {
+			if (!ret && (first & UINT16_MAX) + i > UINT16_MAX)
+				ret = log_error(-FI_EINVAL, AV, "the range of ports passes 65535");
+			insertion_add(&insertion, first + i, ret);
+		}
+	}
+	return insertion_end(&insertion);
+}
+
+static int av_insertsvc(struct fid_av *fid, const char *node, const char *service,
+			fi_addr_t *fi_addr, uint64_t flags, void *context)
+{
+	return av_insertsym(fid, node, 1, service, 1, fi_addr, flags, context);
+}
+
+/* Removes every address that it can, even after one that it cannot. */
+static int av_remove(struct fid_av *fid, fi_addr_t *fi_addrs, size_t count, uint64_t flags)
+{
+	struct usnic_av *av = av_from(fid);
+	int ret = 0;
+
+	if (flags)
+		return log_error(-FI_EBADFLAGS, AV, "fi_av_remove takes no flags");
+	if (count && !fi_addrs)
+		return log_error(-FI_EINVAL, AV, "fi_av_remove was given no addresses");
+	guard_take(&av->domain->guard);
+	for (size_t i = 0; i < count; i++) {
+		if (av_lookup(av, fi_addrs[i]))
+			av_table_remove(&av->table, fi_addrs[i]);
+		else
+			ret = log_error(-FI_EINVAL, AV, "address %" PRIu64 " is not in the AV",
+					fi_addrs[i]);
+	}
+	guard_release(&av->domain->guard);
+	return ret;
+}
+
+static int av_export(struct fid_av *fid, fi_addr_t fi_addr, void *to, size_t *size)
+{
+	struct usnic_av *av = av_from(fid);
+
+	guard_take(&av->domain->guard);
+
+	link_addr addr = av_lookup(av, fi_addr);
+
+	guard_release(&av->domain->guard);
+	if (!addr)
+		return log_error(-FI_EINVAL, AV, "address %" PRIu64 " is not in the AV", fi_addr);
+
+	/* Here, unlike in fi_getname(), a cut address is no error. */
+	int ret = address_export(av->domain->addr_format, addr, to, size);
+
+	return ret == -FI_ETOOSMALL ? 0 : ret;
+}
+
+static const char *av_straddr(struct fid_av *fid, const void *from, char *buf, size_t *len)
+{
+	char text[ADDRESS_TEXT_SIZE] = "(malformed address)";
+	size_t size = sizeof(text);
+	link_addr addr;
+
+	if (!import(av_from(fid), from, &addr))
+		address_export(FI_ADDR_STR, addr, text, &size);
+	*len = (size_t)snprintf(buf, buf ? *len : 0, "%s", text) + 1;
+	return buf;
+}
+
+static int av_bind(struct fid *fid, struct fid *eq, uint64_t flags)
+{
+	struct usnic_av *av = av_of(fid);
+
+	if (flags)
+		return log_error(-FI_EBADFLAGS, AV, "fi_av_bind takes no flags");
+	if (av->resolver)
+		return log_error(-FI_EINVAL, AV, "the AV is bound to an EQ already");
+	return av_resolver_open(av, eq);
+}
+
+static int av_close(struct fid *fid)
+{
+	struct usnic_av *av = av_of(fid);
+
+	guard_take(&av->domain->guard);
+
+	size_t users = av->users;
+
+	guard_release(&av->domain->guard);
+	if (users)
+		return log_error(-FI_EBUSY, AV, "cannot close an AV that %zu endpoints use", users);
+	if (av->resolver)
+		av_resolver_close(av->resolver);
+	domain_release(av->domain);
+	av_table_fini(&av->table);
+	free(av);
+	return 0;
+}
+
+static struct fi_ops av_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = av_close,
+	.bind = av_bind,
+	.control = no_control,
+	.ops_open = av_extension_open,
+};
+
+static struct fi_ops_av av_ops = {
+	.size = offsetof(struct fi_ops_av, av_set) + sizeof(av_ops.av_set),
+	.insert = av_insert,
+	.insertsvc = av_insertsvc,
+	.insertsym = av_insertsym,
+	.remove = av_remove,
+	.lookup = av_export,
+	.straddr = av_straddr,
+	.av_set = no_av_set,
+};
+
+struct usnic_av *av_of(struct fid *fid)
+{
+	return fid->ops == &av_fid_ops ? container_of(fid, struct usnic_av, fid.fid) : NULL;
+}
+
+int usnic_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
+		  void *context)
+{
+	if (!attr)
+		return log_error(-FI_EINVAL, AV, "fi_av_open needs attributes");
+	if ((unsigned int)attr->type > FI_AV_TABLE)
+		return log_error(-FI_EINVAL, AV, "unknown AV type %d", attr->type);
+	if (attr->name)
+		return log_error(-FI_ENOSYS, AV, "shared (named) AVs are not supported");
+	if (attr->flags & ~(FI_EVENT | FI_SYMMETRIC))
+		return log_error(-FI_EBADFLAGS, AV, "AV flags %#" PRIx64 " are not supported",
+				 attr->flags);
+
+	struct usnic_av *av = calloc(1, sizeof(*av));
+
+	if (!av)
+		return -FI_ENOMEM;
+	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &av_fid_ops }, &av_ops };
+	av->domain = domain_of(domain);
+	av->is_async = attr->flags & FI_EVENT;
+	if (attr->type == FI_AV_UNSPEC)
+		attr->type = av->domain->av_type;
+	domain_hold(av->domain);
+	*opened = &av->fid;
+	return 0;
+}

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/core/av_names.h"
+
+#include <ctype.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "usnic/address.h"
+#include "usnic/log.h"
+#include "usnic/util/base.h"
+
+#define MAX_SUFFIX_DIGITS 9
+
+static int look_up(const char *node, const char *service, int flags, link_addr *addr)
+{
+	const struct addrinfo hints = { .ai_flags = flags,
+					.ai_family = AF_INET,
+					.ai_socktype = SOCK_DGRAM };
+	struct addrinfo *found;
+	int error = getaddrinfo(node, service, &hints, &found);
+
+	if (error)
+		return error;
+
+	const struct sockaddr_in *sin = (const struct sockaddr_in *)found->ai_addr;
+
+	*addr = address_from_usd((struct usd_addr){ sin->sin_addr.s_addr, sin->sin_port });
+	freeaddrinfo(found);
+	return 0;
+}
+
+/* "node08" and 3 give "node11". */
+static bool nth_host_name(const char *node, size_t nth, char name[NI_MAXHOST])
+{
+	size_t length = strlen(node);
+	size_t digits = 0;
+
+	while (digits < MIN(length, MAX_SUFFIX_DIGITS) &&
+	       isdigit((unsigned char)node[length - digits - 1]))
+		digits++;
+	if (!digits || length >= NI_MAXHOST)
+		return false;
+
+	size_t number = strtoul(node + length - digits, NULL, 10) + nth;
+
+	return snprintf(name, NI_MAXHOST, "%.*s%0*zu", (int)(length - digits), node, (int)digits,
+			number) < NI_MAXHOST;
+}
+
+static int nth_address(const char *node, link_addr first, size_t nth, link_addr *addr)
+{
+	if (nth > UINT32_MAX - (first >> 16))
+		return log_error(-FI_EINVAL, AV, "there are not %zu addresses after %s", nth, node);
+	*addr = first + ((link_addr)nth << 16);
+	return 0;
+}
+
+int av_name_resolve(const char *node, size_t nth, const char *service, link_addr *addr)
+{
+	char name[NI_MAXHOST];
+	link_addr first;
+
+	if (strstr(node, "://")) {
+		if (service || address_import(FI_ADDR_STR, node, SIZE_MAX, &first))
+			return log_error(
+				-FI_EINVAL, AV,
+				"\"%s\" must have the form fi_sockaddr_in://192.0.2.1:4000, with no service",
+				node);
+		return nth_address(node, first, nth, addr);
+	}
+	/* getaddrinfo() would take it modulo 65536. */
+	if (service && strtoull(service, NULL, 10) > UINT16_MAX)
+		return log_error(-FI_EINVAL, AV, "port %s is out of range", service);
+	if (!look_up(node, service, AI_NUMERICHOST, &first))
+		return nth_address(node, first, nth, addr);
+	if (nth && !nth_host_name(node, nth, name))
+		return log_error(-FI_EINVAL, AV, "a range of hosts cannot start at \"%s\": %s",
+				 node, "the name must end in a number");
+
+	int error = look_up(nth ? name : node, service, 0, addr);
+
+	if (error)
+		return log_error(-FI_EADDRNOTAVAIL, AV, "cannot resolve node %s, service %s: %s",
+				 nth ? name : node, service ? service : "(none)",
+				 gai_strerror(error));
+	return 0;
+}

@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/core/av_resolver.h"
+
+#include <stdlib.h>
+
+#include "usnic/address.h"
+#include "usnic/core/domain.h"
+#include "usnic/core/eq.h"
+#include "usnic/core/waitable.h"
+#include "usnic/log.h"
+#include "usnic/util/clock.h"
+
+/* usd_resolve() has no descriptor to wait on. */
+#define RESOLVE_INTERVAL MSEC
+
+/* The EQ's guard covers it. */
+struct av_resolver {
+	struct engine engine;
+	struct usnic_av *av;
+	struct usnic_eq *eq;
+	uint64_t next_look;
+	TAILQ_HEAD(, av_request) requests;
+};
+
+/* Returns true once every host has answered or failed to. */
+static bool resolve(struct usnic_domain *domain, struct av_request *request)
+{
+	char text[ADDRESS_TEXT_SIZE];
+	uint32_t last_host = 0;
+	int last_err = 0;
+	bool settled = true;
+
+	for (size_t i = 0; i < request->count; i++) {
+		struct av_outcome *outcome = &request->outcomes[i];
+		uint32_t host = address_to_usd(outcome->addr).ipaddr_be;
+
+		if (outcome->err != FI_EINPROGRESS)
+			continue;
+		if (host != last_host)
+			last_err = -usd_resolve(domain->device, host, NULL);
+		last_host = host;
+		outcome->err = last_err;
+		if (last_err == FI_EINPROGRESS)
+			settled = false;
+		else if (last_err)
+			log_warn(AV, "cannot insert %s: %s from %s",
+				 address_text(outcome->addr, text), fi_strerror(last_err),
+				 domain->attrs.name);
+	}
+	return settled;
+}
+
+/* The domain's guard comes before the EQ's, so it can only be tried here. */
+static bool withdraw(struct usnic_av *av, struct av_outcome *outcome)
+{
+	if (outcome->index == FI_ADDR_NOTAVAIL)
+		return true;
+	if (!guard_try(&av->domain->guard))
+		return false;
+	if (av_lookup(av, outcome->index) == outcome->addr)
+		av_table_remove(&av->table, outcome->index);
+	guard_release(&av->domain->guard);
+	outcome->index = FI_ADDR_NOTAVAIL;
+	return true;
+}
+
+/* Returns false to be called again later. */
+static bool report(struct av_resolver *resolver, struct av_request *request)
+{
+	struct fid *fid = &resolver->av->fid.fid;
+
+	for (; request->reported < request->count; request->reported++) {
+		struct av_outcome *outcome = &request->outcomes[request->reported];
+		const struct fi_eq_err_entry error = {
+			.fid = fid,
+			.context = request->context,
+			.data = request->reported,
+			.err = outcome->err,
+		};
+
+		if (!outcome->err)
+			request->inserted++;
+		else if (!withdraw(resolver->av, outcome) ||
+			 eq_write_error_guarded(resolver->eq, &error))
+			return false;
+		if (request->fi_addrs)
+			request->fi_addrs[request->reported] = outcome->index;
+	}
+
+	const struct fi_eq_entry entry = { fid, request->context, request->inserted };
+
+	return eq_write_entry_guarded(resolver->eq, FI_AV_COMPLETE, &entry) == 0;
+}
+
+static bool finish(struct av_resolver *resolver, struct av_request *request)
+{
+	return resolve(resolver->av->domain, request) && report(resolver, request);
+}
+
+static void resolver_poll(struct engine *engine)
+{
+	struct av_resolver *resolver = container_of(engine, struct av_resolver, engine);
+	struct av_request *request = TAILQ_FIRST(&resolver->requests);
+
+	if (!request || clock_now() < resolver->next_look)
+		return;
+	for (struct av_request *next; request; request = next) {
+		next = TAILQ_NEXT(request, entry);
+		if (finish(resolver, request)) {
+			TAILQ_REMOVE(&resolver->requests, request, entry);
+			free(request);
+		}
+	}
+	resolver->next_look = clock_now() + RESOLVE_INTERVAL;
+}
+
+static bool resolver_arm(struct engine *engine, uint64_t *deadline)
+{
+	const struct av_resolver *resolver = container_of(engine, struct av_resolver, engine);
+
+	if (!TAILQ_EMPTY(&resolver->requests))
+		*deadline = MIN(*deadline, resolver->next_look);
+	return true;
+}
+
+static const struct engine_ops resolver_ops = { resolver_poll, resolver_arm };
+
+void av_resolver_submit(struct av_resolver *resolver, struct av_request *request)
+{
+	struct waitable *waitable = eq_waitable(resolver->eq);
+
+	guard_take(waitable->poller->guard);
+	if (finish(resolver, request)) {
+		free(request);
+	} else {
+		TAILQ_INSERT_TAIL(&resolver->requests, request, entry);
+		waitable_wake(waitable); /* for sleepers to learn of the deadline */
+	}
+	guard_release(waitable->poller->guard);
+}
+
+int av_resolver_open(struct usnic_av *av, struct fid *fid)
+{
+	struct usnic_eq *eq = eq_hold(fid);
+
+	if (!eq)
+		return log_error(-FI_EINVAL, AV, "an AV binds only to an EQ of this provider");
+
+	struct waitable *waitable = eq_waitable(eq);
+	struct av_resolver *resolver = malloc(sizeof(*resolver));
+	int ret = -FI_ENOMEM;
+
+	if (resolver) {
+		*resolver = (struct av_resolver){ .engine.ops = &resolver_ops, .av = av, .eq = eq };
+		TAILQ_INIT(&resolver->requests);
+		guard_take(waitable->poller->guard);
+		ret = feed_add(&waitable->feed, &resolver->engine);
+		guard_release(waitable->poller->guard);
+	}
+	if (ret) {
+		free(resolver);
+		eq_release(eq, NULL);
+		return ret;
+	}
+	av->resolver = resolver;
+	return 0;
+}
+
+void av_resolver_close(struct av_resolver *resolver)
+{
+	struct waitable *waitable = eq_waitable(resolver->eq);
+
+	guard_take(waitable->poller->guard);
+	feed_remove(&waitable->feed, &resolver->engine);
+	guard_release(waitable->poller->guard);
+	eq_release(resolver->eq, NULL);
+	for (struct av_request *request = TAILQ_FIRST(&resolver->requests), *next; request;
+	     request = next) {
+		next = TAILQ_NEXT(request, entry);
+		free(request);
+	}
+	free(resolver);
+}

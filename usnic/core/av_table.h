@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The addresses of an AV, by index and by value. An address costs 16 bytes, and at
+ * most half as much again in slack. The owner serialises all calls.
+ */
+#ifndef USNIC_CORE_AV_TABLE_H
+#define USNIC_CORE_AV_TABLE_H
+
+#include <rdma/fabric.h>
+
+#include "usnic/link.h"
+
+/* All zero when empty. Hash chains link indices plus one, so that 0 ends them. */
+struct av_table {
+	link_addr *addrs; /* 0: removed */
+	uint32_t *buckets;
+	uint32_t *next;
+	uint64_t *vacant; /* a bit for each removed entry */
+	uint32_t count;	  /* entries ever used */
+	uint32_t capacity;
+	uint32_t vacancies;
+	uint32_t first_vacant_word; /* no earlier word has a bit set */
+};
+
+void av_table_fini(struct av_table *table);
+
+/* Puts @addr, which is not 0, at the lowest free index. FI_ADDR_NOTAVAIL when out of memory. */
+fi_addr_t av_table_insert(struct av_table *table, link_addr addr);
+
+/* @index must hold an address. */
+void av_table_remove(struct av_table *table, fi_addr_t index);
+
+static inline link_addr av_table_get(const struct av_table *table, fi_addr_t index)
+{
+	return index < table->count ? table->addrs[index] : 0;
+}
+
+static inline uint32_t *av_table_bucket(const struct av_table *table, link_addr addr)
+{
+	/* Two rounds: addresses come in grids of hosts and ports, which one leaves in clumps. */
+	uint64_t hash = addr * 0x9e3779b97f4a7c15ULL;
+
+	hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15ULL;
+	return &table->buckets[(hash >> 32) * table->capacity >> 32];
+}
+
+static inline fi_addr_t av_table_find(const struct av_table *table, link_addr addr)
+{
+	uint32_t link = table->count ? *av_table_bucket(table, addr) : 0;
+
+	while (link && table->addrs[link - 1] != addr)
+		link = table->next[link - 1];
+	return link ? link - 1 : FI_ADDR_NOTAVAIL;
+}
+
+#endif

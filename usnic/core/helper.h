@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The thread that drives a domain's reliable engines while the application is away. */
+#ifndef USNIC_CORE_HELPER_H
+#define USNIC_CORE_HELPER_H
+
+#include "usnic/core/poller.h"
+
+struct helper;
+
+/* Needs the poller's guard. Logs its error. */
+int helper_start(struct poller *poller, struct helper **helper);
+
+/* Ends the thread and frees @helper. Call it without the guard, before poller_fini(). */
+void helper_stop(struct helper *helper);
+
+/* Ends every helper's thread; helper_stop() may still follow. */
+void helpers_halt(void);
+
+#endif

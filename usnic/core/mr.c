@@ -1,0 +1,289 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/core/mr.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "usnic/core/cntr.h"
+#include "usnic/core/domain.h"
+#include "usnic/core/eq.h"
+#include "usnic/core/unsupported.h"
+#include "usnic/log.h"
+
+#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+struct usnic_mr {
+	struct fid_mr fid;
+	struct usnic_domain *domain;
+	struct table_node node; /* in the domain's table if it has remote access */
+	uintptr_t start;	/* may be 0: a region can span all of memory */
+	uint64_t length;
+	uint64_t base; /* the address by which peers know its start */
+	uint64_t access;
+	struct usnic_cntr *cntr;
+	LIST_HEAD(, mr_use) uses;
+};
+
+static struct usnic_mr *mr_of(struct fid *fid)
+{
+	return container_of(fid, struct usnic_mr, fid.fid);
+}
+
+int mr_acquire(struct usnic_domain *domain, uint64_t key, uint64_t addr, uint64_t length,
+	       uint64_t access, struct mr_use *use)
+{
+	struct table_node *node = table_find(&domain->regions, key);
+
+	if (!node)
+		return -FI_EKEYREJECTED;
+
+	struct usnic_mr *mr = container_of(node, struct usnic_mr, node);
+	uint64_t offset = addr - mr->base;
+
+	if ((access & ~mr->access) || addr < mr->base || offset > mr->length ||
+	    length > mr->length - offset)
+		return -FI_EACCES;
+	use->mr = mr;
+	use->start = (void *)(mr->start + offset); /* NOLINT(performance-no-int-to-ptr) */
+	LIST_INSERT_HEAD(&mr->uses, use, entry);
+	return 0;
+}
+
+void mr_release(struct mr_use *use, bool written)
+{
+	if (!use->mr)
+		return;
+	if (written)
+		cntr_count(use->mr->cntr, false);
+	LIST_REMOVE(use, entry);
+	use->mr = NULL;
+}
+
+/*
+ * Every driver copies, so a region is only a record. One that reads and writes
+ * the application's memory would pin it in publish(), and unpin it here.
+ */
+static void withdraw(struct usnic_mr *mr)
+{
+	struct mr_use *use;
+
+	if (mr->access & REMOTE_ACCESS)
+		table_remove(&mr->domain->regions, &mr->node);
+	while ((use = LIST_FIRST(&mr->uses))) {
+		mr_release(use, false);
+		use->revoked(use);
+	}
+	if (mr->cntr) {
+		mr->cntr->wait.users--;
+		mr->cntr->wait.feed.regions--;
+	}
+	mr->domain->users--;
+}
+
+static int publish(struct usnic_mr *mr, uint64_t key)
+{
+	struct usnic_domain *domain = mr->domain;
+
+	if (domain->mr_mode & FI_MR_PROV_KEY)
+		key = ++domain->last_key;
+	/* A key that no peer can use collides with nothing. */
+	if (mr->access & REMOTE_ACCESS) {
+		if (key == FI_KEY_NOTAVAIL)
+			return log_error(-FI_EKEYREJECTED, MR, "FI_KEY_NOTAVAIL cannot be a key");
+		if (table_find(&domain->regions, key))
+			return log_error(-FI_ENOKEY, MR, "key %#" PRIx64 " is in use", key);
+		table_insert(&domain->regions, &mr->node, key);
+	}
+	mr->fid.key = key;
+	domain->users++;
+	return 0;
+}
+
+static int mr_close(struct fid *fid)
+{
+	struct usnic_mr *mr = mr_of(fid);
+
+	guard_take(&mr->domain->guard);
+	withdraw(mr);
+	guard_release(&mr->domain->guard);
+	free(mr);
+	return 0;
+}
+
+static int bind_cntr(struct usnic_mr *mr, struct waitable *waitable)
+{
+	if (mr->cntr)
+		return log_error(-FI_EINVAL, MR, "the region has a counter already");
+	mr->cntr = container_of(waitable, struct usnic_cntr, wait);
+	waitable->users++;
+	waitable->feed.regions++;
+	return 0;
+}
+
+static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
+{
+	struct usnic_mr *mr = mr_of(fid);
+	struct waitable *waitable = waitable_of(bound);
+
+	/* A region serves every endpoint of its domain anyway. */
+	if (bound && bound->fclass == FI_CLASS_EP)
+		return 0;
+	if (!waitable || bound->fclass != FI_CLASS_CNTR || waitable->poller != &mr->domain->poller)
+		return log_error(-FI_EINVAL, MR, "a region binds only to a counter of its domain");
+	if (flags != FI_REMOTE_WRITE)
+		return log_error(-FI_EBADFLAGS, MR,
+				 "a region's counter counts FI_REMOTE_WRITE only");
+
+	guard_take(&mr->domain->guard);
+
+	int ret = bind_cntr(mr, waitable);
+
+	guard_release(&mr->domain->guard);
+	return ret;
+}
+
+static int give_raw_key(const struct usnic_mr *mr, const struct fi_mr_raw_attr *raw)
+{
+	size_t room = *raw->key_size;
+
+	*raw->key_size = sizeof(mr->fid.key);
+	if (room < sizeof(mr->fid.key))
+		return -FI_ETOOSMALL;
+	memcpy(raw->raw_key, &mr->fid.key, sizeof(mr->fid.key));
+	*raw->base_addr = mr->base;
+	return 0;
+}
+
+static int mr_control(struct fid *fid, int command, void *arg)
+{
+	if (command == FI_GET_RAW_MR)
+		return give_raw_key(mr_of(fid), arg);
+	/* A region starts enabled, and holds no pages that could go stale. */
+	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+}
+
+int mr_key_control(struct fid *fid, int command, void *arg)
+{
+	const struct fi_mr_map_raw *map = arg;
+
+	if (command != FI_MAP_RAW_MR)
+		return command == FI_UNMAP_KEY ? 0 : -FI_ENOSYS;
+	if (map->key_size != sizeof(*map->key))
+		return log_error(-FI_EINVAL, MR, "a raw key has 8 bytes, not %zu", map->key_size);
+	memcpy(map->key, map->raw_key, sizeof(*map->key));
+	return 0;
+}
+
+static struct fi_ops mr_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = mr_close,
+	.bind = mr_bind,
+	.control = mr_control,
+	.ops_open = no_ops_open,
+};
+
+static int check_region(const struct iovec *iov, size_t count, uint64_t offset, uint64_t flags)
+{
+	/* Checked first: a newer flag, FI_MR_DMABUF, changes what @iov points at. */
+	if (flags & ~FI_RMA_EVENT)
+		return log_error(-FI_EBADFLAGS, MR,
+				 "registration flags %#" PRIx64 " are not supported", flags);
+	if (count != 1 || !iov)
+		return log_error(-FI_EINVAL, MR, "a region has one piece, not %zu",
+				 iov ? count : 0);
+	if (offset)
+		return log_error(-FI_EINVAL, MR, "a region's offset must be 0");
+	if (iov->iov_len && iov->iov_len - 1 > UINTPTR_MAX - (uintptr_t)iov->iov_base)
+		return log_error(-FI_EINVAL, MR, "%zu bytes at %p pass the end of memory",
+				 iov->iov_len, iov->iov_base);
+	return 0;
+}
+
+static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
+		   uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **registered,
+		   void *context)
+{
+	struct usnic_domain *domain = container_of(fid, struct usnic_domain, fid.fid);
+	int ret = check_region(iov, count, offset, flags);
+
+	if (ret)
+		return ret;
+
+	struct usnic_mr *mr = malloc(sizeof(*mr));
+
+	if (!mr)
+		return -FI_ENOMEM;
+	*mr = (struct usnic_mr){
+		.fid = { .fid = { FI_CLASS_MR, context, &mr_fid_ops }, .mem_desc = mr },
+		.domain = domain,
+		.start = (uintptr_t)iov->iov_base,
+		.length = iov->iov_len,
+		.base = domain->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)iov->iov_base : 0,
+		.access = access,
+	};
+
+	guard_take(&domain->guard);
+	ret = publish(mr, key);
+	if (!ret && domain->mr_events) {
+		const struct fi_eq_entry entry = { .fid = &mr->fid.fid, .context = context };
+		struct fid_mr *before = *registered;
+
+		/* Another thread may read the event before this call returns. */
+		*registered = &mr->fid;
+		ret = eq_write_entry(domain->eq, FI_MR_COMPLETE, &entry);
+		if (ret) {
+			*registered = before;
+			withdraw(mr);
+		}
+	} else if (!ret) {
+		*registered = &mr->fid;
+	}
+	guard_release(&domain->guard);
+	if (ret)
+		free(mr);
+	return ret;
+}
+
+static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset,
+		  uint64_t key, uint64_t flags, struct fid_mr **registered, void *context)
+{
+	const struct iovec iov = { (void *)buf, len };
+
+	return mr_regv(fid, &iov, 1, access, offset, key, flags, registered, context);
+}
+
+/* A key that nothing would enforce is refused. */
+static int check_auth_key(const struct usnic_domain *domain, const struct fi_mr_attr *attr)
+{
+	uint8_t key[LINK_JOB_KEY_SIZE];
+
+	if (domain->api_version < FI_VERSION(1, 5) || !attr->auth_key_size)
+		return 0;
+
+	int ret = job_key_from_auth_key(attr->auth_key, attr->auth_key_size, key);
+
+	if (!ret && memcmp(key, domain->settings.job_key, sizeof(key)) != 0)
+		ret = log_error(-FI_EINVAL, MR, "a region's auth_key must be its domain's");
+	return ret;
+}
+
+static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+		      struct fid_mr **registered)
+{
+	if (!attr)
+		return log_error(-FI_EINVAL, MR, "fi_mr_regattr needs attributes");
+
+	int ret = check_auth_key(container_of(fid, struct usnic_domain, fid.fid), attr);
+
+	if (ret)
+		return ret;
+	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+		       attr->requested_key, flags, registered, attr->context);
+}
+
+struct fi_ops_mr mr_register_ops = {
+	.size = sizeof(struct fi_ops_mr),
+	.reg = mr_reg,
+	.regv = mr_regv,
+	.regattr = mr_regattr,
+};

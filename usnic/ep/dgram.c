@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A DGRAM endpoint's life: opening, naming, enabling and closing. */
+#include "usnic/ep/dgram.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "usnic/address.h"
+#include "usnic/core/unsupported.h"
+#include "usnic/ep/open.h"
+#include "usnic/info/info.h"
+#include "usnic/log.h"
+
+/* Returns with the guard held. */
+static struct dgram_ep *enter(struct fid *fid)
+{
+	struct dgram_ep *ep = container_of(fid, struct dgram_ep, base.fid.fid);
+
+	guard_take(&ep->base.domain->guard);
+	return ep;
+}
+
+static int leave(struct dgram_ep *ep, int ret)
+{
+	guard_release(&ep->base.domain->guard);
+	return ret;
+}
+
+static int bind_port(struct dgram_ep *ep)
+{
+	int ret = ep->queue ? 0 : ep->path->open(ep);
+
+	if (!ret)
+		ep->base.name = address_from_usd(usd_queue_info(ep->queue)->addr);
+	return ret;
+}
+
+static int dgram_getname(struct fid *fid, void *addr, size_t *size)
+{
+	struct dgram_ep *ep = enter(fid);
+	/* Asking only for the size leaves the port open to fi_setname(). */
+	int ret = *size || ep->base.addr_format == FI_ADDR_STR ? bind_port(ep) : 0;
+
+	if (!ret)
+		ret = address_export(ep->base.addr_format, ep->base.name, addr, size);
+	return leave(ep, ret);
+}
+
+static int dgram_setname(struct fid *fid, void *addr, size_t size)
+{
+	struct dgram_ep *ep = enter(fid);
+	link_addr old_name = ep->base.name;
+	struct usd_queue *old_queue = ep->queue;
+	int ret = endpoint_setname(&ep->base, addr, size);
+
+	if (ret || (old_queue && ep->base.name == old_name))
+		return leave(ep, ret);
+
+	/* Bind now, so that a port in use is this call's error, and changes nothing. */
+	ep->queue = NULL;
+	ret = bind_port(ep);
+	if (ret) {
+		ep->base.name = old_name;
+		ep->queue = old_queue;
+	} else if (old_queue) {
+		usd_queue_close(old_queue);
+	}
+	return leave(ep, ret);
+}
+
+static int enable(struct dgram_ep *ep)
+{
+	if (ep->base.enabled)
+		return 0;
+
+	int ret = endpoint_check_bindings(&ep->base);
+
+	if (!ret)
+		ret = bind_port(ep);
+	if (!ret)
+		ret = progress_attach(ep->base.domain, &ep->engine);
+	if (ret)
+		return ret;
+	ret = endpoint_start(&ep->base, &ep->engine);
+	if (ret)
+		progress_detach(ep->base.domain, &ep->engine);
+	return ret;
+}
+
+static int dgram_control(struct fid *fid, int command, void *arg)
+{
+	struct dgram_ep *ep = enter(fid);
+
+	return leave(ep,
+		     command == FI_ENABLE ? enable(ep) : endpoint_control(&ep->base, command, arg));
+}
+
+static int dgram_bind(struct fid *fid, struct fid *bound, uint64_t flags)
+{
+	struct dgram_ep *ep = enter(fid);
+
+	return leave(ep, endpoint_bind(&ep->base, bound, flags));
+}
+
+static void log_counters(struct dgram_ep *ep)
+{
+	struct usd_queue_stats stats;
+	char name[ADDRESS_TEXT_SIZE];
+
+	usd_queue_stats(ep->queue, &stats);
+	log_info(EP_CTRL,
+		 "DGRAM %s on %s: tx_datagrams=%" PRIu64 " tx_syscalls=%" PRIu64
+		 " tx_dropped=%" PRIu64 " rx_datagrams=%" PRIu64 " rx_syscalls=%" PRIu64
+		 " rx_via_kernel=%" PRIu64 " rx_malformed=%" PRIu64 " rx_bad_checksum=%" PRIu64
+		 " rx_overflow=%" PRIu64,
+		 address_text(ep->base.name, name),
+		 usd_driver_name(usd_queue_info(ep->queue)->driver), stats.tx_datagrams,
+		 stats.tx_syscalls, stats.tx_dropped, stats.rx_datagrams, stats.rx_syscalls,
+		 stats.rx_via_kernel, stats.rx_malformed, stats.rx_bad_checksum, stats.rx_overflow);
+}
+
+static int dgram_close(struct fid *fid)
+{
+	struct dgram_ep *ep = enter(fid);
+
+	if (ep->base.enabled) {
+		ep->path->flush(ep); /* an injected send's caller cannot know that it waits */
+		progress_detach(ep->base.domain, &ep->engine);
+	}
+	dgram_sides_fini(ep);
+	endpoint_fini(&ep->base);
+	if (ep->queue) {
+		log_counters(ep);
+		usd_queue_close(ep->queue);
+	}
+	leave(ep, 0);
+	free(ep);
+	return 0;
+}
+
+static struct fi_ops dgram_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = dgram_close,
+	.bind = dgram_bind,
+	.control = dgram_control,
+	.ops_open = no_ops_open,
+};
+
+static struct fi_ops_cm dgram_cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = dgram_setname,
+	.getname = dgram_getname,
+	.getpeer = no_getpeer,
+	.connect = no_connect,
+	.listen = no_listen,
+	.accept = no_accept,
+	.reject = no_reject,
+	.shutdown = no_shutdown,
+	.join = no_join,
+};
+
+static int init(struct dgram_ep *ep, struct usnic_domain *domain, const struct fi_info *info,
+		void *context)
+{
+	int ret = endpoint_init(&ep->base, domain, info, context);
+
+	if (ret)
+		return ret;
+	ep->base.fid.fid.ops = &dgram_fid_ops;
+	ep->base.fid.ops = &dgram_ep_ops;
+	ep->base.fid.cm = &dgram_cm_ops;
+	ep->base.fid.msg = &dgram_msg_ops;
+	ep->path = &dgram_copy_path;
+	ep->engine.ops = &ep->path->engine;
+	ep->prefix = ep->base.mode & FI_MSG_PREFIX ? USNIC_DGRAM_PREFIX_SIZE : 0;
+	ep->max_msg_size = info_dgram_max_msg_size(&domain->attrs);
+	ep->inject_size = info_dgram_inject_size(&domain->attrs);
+	ret = dgram_sides_init(ep);
+	if (ret) {
+		dgram_sides_fini(ep);
+		endpoint_fini(&ep->base);
+	}
+	return ret;
+}
+
+int dgram_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened, void *context)
+{
+	struct usnic_domain *domain = domain_of(fid);
+	struct dgram_ep *ep = calloc(1, sizeof(*ep));
+
+	if (!ep)
+		return -FI_ENOMEM;
+	guard_take(&domain->guard);
+
+	int ret = init(ep, domain, info, context);
+
+	guard_release(&domain->guard);
+	if (ret)
+		free(ep);
+	else
+		*opened = &ep->base.fid;
+	return ret;
+}
