@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usd/tools/check.h"
+
+#include "usd/base.h"
+#include "usd/tools/json.h"
+
+#define WARNING "warning"
+#define NOTE "note"
+
+static void find(json_object *findings, const char *severity, const char *subject,
+		 const char *problem, const char *fix)
+{
+	json_object *finding = append(findings, json_object_new_object());
+
+	put_text(finding, "severity", severity);
+	put_text(finding, "subject", subject);
+	put_text(finding, "problem", problem);
+	put_text(finding, "fix", fix);
+}
+
+static void judge_buffer(const char *sysctl, unsigned int granted, unsigned int wanted,
+			 const char *harm, json_object *findings)
+{
+	if (granted < wanted)
+		find(findings, WARNING, "host",
+		     cli_format("net.core.%s is %u bytes, so %s", sysctl, granted, harm).text,
+		     cli_format("sysctl -w net.core.%s=%u", sysctl, wanted).text);
+}
+
+void judge_host(const struct host_facts *host, json_object *findings)
+{
+	judge_buffer("rmem_max", host->recv_buffer, WANTED_RECV_BUFFER,
+		     "unprivileged jobs get small receive windows and less bandwidth", findings);
+	judge_buffer("wmem_max", host->send_buffer, WANTED_SEND_BUFFER,
+		     "unprivileged senders stall early, also behind one dead peer", findings);
+	if (host->locked_memory < WANTED_LOCKED_MEMORY)
+		find(findings, host->has_vic ? WARNING : NOTE, "host",
+		     cli_format(
+			     "the locked-memory limit is %llu KiB, so without CAP_IPC_LOCK few vic "
+			     "or xdp queues can open; a new limit holds from the next login",
+			     (unsigned long long)host->locked_memory / 1024)
+			     .text,
+		     "echo '* - memlock unlimited' >/etc/security/limits.d/usnic.conf");
+}
+
+static void judge_offloads(const struct usd_device_attrs *device, const struct device_facts *facts,
+			   json_object *findings)
+{
+	static const struct {
+		const char *feature;
+		const char *problem;
+	} offloads[OFFLOAD_COUNT] = {
+		[OFFLOAD_RX_CHECKSUM] = { "rx",
+					  "receive checksum offload is off, so the CPU sums every byte" },
+		[OFFLOAD_TX_CHECKSUM] = { "tx",
+					  "send checksum offload is off, so older kernels refuse GSO batches" },
+		[OFFLOAD_SCATTER_GATHER] = { "sg",
+					     "scatter-gather is off, so GSO batches are copied once more" },
+		[OFFLOAD_GRO] = { "gro",
+				  "GRO is off, so datagrams from the wire are received one by one" },
+	};
+
+	for (size_t i = 0; i < OFFLOAD_COUNT; i++)
+		if (facts->offload_is_off[i])
+			find(findings, WARNING, device->ifname, offloads[i].problem,
+			     cli_format("ethtool -K %s %s on", cli_quoted(device->ifname).text,
+					offloads[i].feature)
+				     .text);
+}
+
+/* Each process takes a queue, and a job has up to one process per CPU. */
+static void judge_queues(const struct host_facts *host, const struct usd_device_attrs *device,
+			 const struct device_facts *facts, json_object *findings)
+{
+	struct cli_text word = cli_quoted(device->ifname);
+	unsigned int possible = MIN(host->cpus, facts->max_queues);
+
+	if (facts->queues && facts->queues < host->cpus) {
+		bool can_grow = possible > facts->queues;
+		struct cli_text problem = cli_format(
+			"too few receive queues (%u for %u CPUs), so some xdp processes fall back to sockets%s",
+			facts->queues, host->cpus, can_grow ? "" : "; the interface has no more");
+		struct cli_text fix =
+			cli_format("ethtool -L %s %s %u", word.text,
+				   facts->has_combined_queues ? "combined" : "rx", possible);
+
+		find(findings, NOTE, device->ifname, problem.text, can_grow ? fix.text : NULL);
+	}
+	if (facts->queues > 1 && !facts->steers_flows)
+		find(findings, NOTE, device->ifname,
+		     "flow steering is off, so xdp cannot lead a port to its process's queue",
+		     cli_format("ethtool -K %s ntuple on", word.text).text);
+}
+
+void judge_device(const struct host_facts *host, const struct usd_device_attrs *device,
+		  const struct device_facts *facts, json_object *findings)
+{
+	if (!device->link_up)
+		find(findings, WARNING, device->ifname,
+		     "the link is down; if it stays down, check the cable and the switch port",
+		     cli_format("ip link set dev %s up", cli_quoted(device->ifname).text).text);
+	if (device->is_loopback)
+		return;
+	if (device->is_vic && facts->vic_refusal[0])
+		find(findings, WARNING, device->ifname,
+		     cli_format("the vic driver cannot start: %s", facts->vic_refusal).text, NULL);
+	judge_offloads(device, facts, findings);
+	if (device->is_vic)
+		return;
+	if (facts->xdp_refusal[0])
+		find(findings, NOTE, device->ifname,
+		     cli_format("the xdp driver cannot start: %s", facts->xdp_refusal).text, NULL);
+	judge_queues(host, device, facts, findings);
+}

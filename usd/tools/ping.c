@@ -1,0 +1,198 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* usd_ping's command line, and its choice of device. */
+#include "usd/tools/ping.h"
+
+#include <err.h>
+#include <getopt.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define DEFAULT_PORT 18517
+#define CLIENT_SECONDS 10
+#define SERVER_SECONDS 600
+
+static const char usage[] =
+	"Usage: usd_ping [OPTION]... --server\n"
+	"       usd_ping [OPTION]... HOST\n"
+	"Check the path to a host: reachability, usable MTU, loss and latency.\n"
+	"\n"
+	"  -s, --server         answer probes\n"
+	"  -d, --device DEVICE  usnic_N, N, an interface or an address (default: the one\n"
+	"                       that routes to HOST; for a server, the first that is up)\n"
+	"  -D, --driver DRIVER  auto (default), vic, xdp or sock\n"
+	"  -p, --port PORT      the server's UDP port (default 18517)\n"
+	"  -c, --count N        round trips to time (default 1000)\n"
+	"  -S, --size BYTES     their payload (default 8)\n"
+	"  -W, --timeout MS     when a probe counts as lost (default 200)\n"
+	"  -t, --time SECONDS   stop timing after this long (default 10), or serving (600)\n"
+	"  -h, --help           show this help\n"
+	"  -V, --version        show the version\n"
+	"\n"
+	"Exit status: 0 a clean path, 1 bad usage, 2 unreachable or failure, 3 a faulty path.\n";
+
+static void take_option(int option, struct ping_options *options)
+{
+	switch (option) {
+	case 'd':
+		options->device = optarg;
+		break;
+	case 'D':
+		if (usd_driver_parse(optarg, &options->driver))
+			exit(EXIT_USAGE);
+		break;
+	case 'p':
+		options->port = cli_number("--port", optarg, 1, UINT16_MAX);
+		break;
+	case 'c':
+		options->count = cli_number("--count", optarg, 1, 10000000);
+		break;
+	case 'S':
+		options->size =
+			cli_number("--size", optarg, sizeof(struct probe), USD_MAX_BATCH_BYTES);
+		break;
+	case 'W':
+		options->timeout_ms = cli_number("--timeout", optarg, 1, 60000);
+		break;
+	case 't':
+		options->seconds = cli_number("--time", optarg, 1, 86400);
+		break;
+	case 'h':
+		fputs(usage, stdout);
+		exit(cli_finish(EXIT_SUCCESS));
+	case 'V':
+		cli_version("usd_ping");
+	default:
+		cli_point_to_help();
+	}
+}
+
+static struct ping_options parse_options(int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "server", no_argument, NULL, 's' },
+		{ "device", required_argument, NULL, 'd' },
+		{ "driver", required_argument, NULL, 'D' },
+		{ "port", required_argument, NULL, 'p' },
+		{ "count", required_argument, NULL, 'c' },
+		{ "size", required_argument, NULL, 'S' },
+		{ "timeout", required_argument, NULL, 'W' },
+		{ "time", required_argument, NULL, 't' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' },
+		{ 0 },
+	};
+	struct ping_options options = {
+		.port = DEFAULT_PORT,
+		.count = 1000,
+		.size = sizeof(struct probe),
+		.timeout_ms = 200,
+	};
+	bool is_server = false;
+	int option;
+
+	while ((option = getopt_long(argc, argv, "sd:D:p:c:S:W:t:hV", known, NULL)) != -1) {
+		if (option == 's')
+			is_server = true;
+		else
+			take_option(option, &options);
+	}
+	if (argc - optind != !is_server)
+		errx(EXIT_USAGE, "give either --server or one host; see --help");
+	options.host = argv[optind];
+	if (!options.seconds)
+		options.seconds = is_server ? SERVER_SECONDS : CLIENT_SECONDS;
+	return options;
+}
+
+static uint32_t look_up(const char *host)
+{
+	const struct addrinfo hints = { .ai_family = AF_INET, .ai_socktype = SOCK_DGRAM };
+	char *name = cli_trim(host);
+	struct addrinfo *found;
+	uint32_t ipaddr_be;
+	int ret = getaddrinfo(name, NULL, &hints, &found);
+
+	free(name);
+	if (ret)
+		errx(EXIT_TROUBLE, "cannot find an IPv4 address for \"%s\": %s",
+		     cli_printable(host).text, gai_strerror(ret));
+	ipaddr_be = ((const struct sockaddr_in *)found->ai_addr)->sin_addr.s_addr;
+	freeaddrinfo(found);
+	return ipaddr_be;
+}
+
+/* Higher is better, and 0 will not do. A server passes no destination. */
+static int merit(const struct usd_device_attrs *device, const uint32_t *to_be)
+{
+	int distance;
+
+	if (!device->link_up || !device->ipaddr_be)
+		return 0;
+	if (!to_be)
+		return 1;
+	if (usd_route_distance(device, *to_be, &distance) || distance < 0)
+		return 0;
+	if (distance)
+		return 1;
+	return (*to_be ^ device->ipaddr_be) & device->netmask_be ? 2 : 3;
+}
+
+static struct usd_device_attrs choose_device(const char *wanted, const uint32_t *to_be)
+{
+	struct usd_device_attrs *devices, best = { 0 };
+	int count = cli_get_devices(wanted, &devices), best_merit = 0;
+
+	for (int i = 0; i < count; i++) {
+		int its_merit = merit(&devices[i], to_be);
+
+		if (its_merit > best_merit) {
+			best_merit = its_merit;
+			best = devices[i];
+		}
+	}
+	usd_free_devices(devices);
+	if (!best_merit)
+		errx(EXIT_TROUBLE, "no %sdevice is up with %s%s; \"usd_devinfo -b\" lists them",
+		     wanted ? "such " : "", to_be ? "a route to " : "an address",
+		     to_be ? cli_ip(*to_be).text : "");
+	return best;
+}
+
+static int run(struct usd_device *device, struct usd_addr server,
+	       const struct ping_options *options)
+{
+	const struct usd_queue_params params = {
+		.port_be = options->host ? 0 : server.port_be,
+		.flags = options->host ? USD_QUEUE_ERRORS : 0,
+	};
+	struct usd_queue *queue;
+	int status;
+
+	if (usd_queue_open(device, &params, &queue))
+		return EXIT_TROUBLE;
+	status = options->host ? ping_measure(device, queue, server, options) :
+				 ping_serve(queue, options);
+	usd_queue_close(queue);
+	return status;
+}
+
+int main(int argc, char **argv)
+{
+	struct usd_device_attrs attrs;
+	struct ping_options options;
+	struct usd_device *device;
+	struct usd_addr server;
+	int status;
+
+	cli_start();
+	options = parse_options(argc, argv);
+	server.ipaddr_be = options.host ? look_up(options.host) : 0;
+	server.port_be = htons((uint16_t)options.port);
+	attrs = choose_device(options.device, options.host ? &server.ipaddr_be : NULL);
+	if (usd_open(&attrs, options.driver, &device))
+		return EXIT_TROUBLE;
+	status = run(device, server, &options);
+	usd_close(device);
+	return cli_finish(status);
+}
