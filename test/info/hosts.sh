@@ -1,0 +1,45 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# fi_info on a host with real interfaces and routes: two devices in one subnet, and loopback.
+. "${top_srcdir:?}/test/support/lib.sh"
+need_command fi_info
+in_testnet --hosts 1
+make_scratch
+on-host 1 ip address add 10.77.0.101/16 dev eth0
+
+# expect DOMAINS [VARIABLE=VALUE]... fi_info [OPTION]...: the domains of usnic's own DGRAM entries.
+expect() {
+	local domains
+
+	on-host 1 "${stock[@]}" FI_LOG_PROV=usnic FI_LOG_LEVEL=warn "${@:2}" -t FI_EP_DGRAM \
+		>"$scratch/out" 2>"$scratch/log" || (($? < 128 || $? == 195)) || fail "crashed: ${*:2}"
+	domains=$(awk '$1 == "provider:" { ours = $2 == "usnic" } ours && $1 == "domain:" { print $2 }' \
+		"$scratch/out" | xargs)
+	[[ $domains == "$1" ]] || fail "${*:2} gave '$domains', not '$1':"$'\n'"$(cat "$scratch/log")"
+}
+
+expect '' fi_info
+expect_match 'provider: udp' "$scratch/out"
+expect_no_match usnic "$scratch/log"
+expect 'usnic_0 usnic_1' fi_info -p usnic
+expect_match 'fabric: 10\.77\.0\.0/16' "$scratch/out"
+expect 'usnic_2' FI_USNIC_IFACE=' LO' fi_info
+
+export FI_PROVIDER=usnic
+expect 'usnic_1' fi_info -s 10.77.0.101
+expect 'usnic_1 usnic_0' fi_info -n 10.77.0.101
+expect '' fi_info -n 192.0.2.1
+expect_match 'no usable device has a route to 192\.0\.2\.1' "$scratch/log"
+
+expect 'usnic_1 usnic_0' MPI_LOCALRANKID=3 SLURM_LOCALID=0 fi_info
+expect 'usnic_1 usnic_0' SLURM_LOCALID=1 fi_info
+expect 'usnic_0 usnic_1' SLURM_LOCALID=1 OMPI_COMM_WORLD_RANK=1 fi_info
+
+expect '' FI_USNIC_IFACE=eth9 fi_info
+expect_match 'FI_USNIC_IFACE names "eth9"' "$scratch/log"
+expect '' FI_USNIC_DRIVER=dpdk fi_info
+expect_match 'must be auto, vic, xdp or sock' "$scratch/log"
+expect '' FI_USNIC_DRIVER=vic fi_info
+expect_match 'FI_USNIC_DRIVER=vic cannot start on usnic_0 \(eth0\): .' "$scratch/log"
+expect '' FI_LOG_LEVEL=info fi_info -c FI_TAGGED
+expect_match 'usnic_0 \(eth0\) is ruled out for DGRAM: caps .*FI_TAGGED' "$scratch/log"

@@ -1,0 +1,256 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Which devices are offered, and in what order. */
+#include <stdio.h>
+
+#include "test/info/fixture.h"
+
+#define MAX_DEVICES 8
+
+struct host {
+	struct usd_device_attrs devices[MAX_DEVICES];
+	int distances[MAX_DEVICES];
+	const char *driver_faults[MAX_DEVICES];
+};
+
+/* The last characters of the offered devices' names, such as "102". */
+static const char *offered(const struct query *query, const struct host *host)
+{
+	static char order[MAX_DEVICES + 1];
+	struct candidate candidates[MAX_DEVICES] = { 0 };
+	size_t count = 0;
+
+	for (; count < MAX_DEVICES && host->devices[count].name[0]; count++) {
+		candidates[count].device = &host->devices[count];
+		candidates[count].distance = host->distances[count];
+		if (host->driver_faults[count])
+			snprintf(candidates[count].driver_fault, USD_REASON_SIZE, "%s",
+				 host->driver_faults[count]);
+	}
+	count = query_select(query, candidates, count);
+	for (size_t i = 0; i < count; i++)
+		order[i] = candidates[i].device->name[strlen("usnic_")];
+	order[count] = '\0';
+	return order;
+}
+
+static struct host plain_host(void)
+{
+	return (struct host){ .devices = { mock_device("usnic_0", "eth0", "10.0.0.1/24"), mock_device("usnic_1", "eth1", "10.0.1.1/24"), mock_loopback("usnic_2"), }, };
+}
+
+static void other_devices_than_vics_wait_to_be_asked_for(void **state)
+{
+	static const struct {
+		char *provider_list, *prov_name, *ifaces;
+		uint32_t version;
+		bool driver_is_set;
+		const char *order;
+	} rows[] = {
+		{ NULL, NULL, NULL, V(1, 17), false, "0" },
+		{ "usnic", NULL, NULL, V(1, 0), false, "01" },
+		{ "tcp,USNIC", NULL, NULL, V(1, 17), false, "01" },
+		{ "usnic;ofi_rxd", NULL, NULL, V(1, 17), false, "01" },
+		{ "^usnic", NULL, NULL, V(1, 17), false, "0" },
+		{ "^tcp,usnic", NULL, NULL, V(1, 17), false, "0" },
+		{ "^ofi_rxm,ofi_rxd", NULL, NULL, V(1, 17), false, "0" },
+		{ "^ofi_rxm,ofi_rxd", "usnic", NULL, V(1, 17), false, "01" },
+		{ "usnic2,us", NULL, NULL, V(1, 17), false, "0" },
+		{ "", "", NULL, V(1, 17), false, "0" },
+		{ NULL, "usnic", NULL, V(1, 4), false, "0" },
+		{ NULL, "usnic", NULL, V(1, 5), false, "01" },
+		{ NULL, "usnic", NULL, V(0, 0), false, "01" },
+		{ NULL, "usnic;^ofi_rxm", NULL, V(1, 5), false, "01" },
+		{ NULL, "^ofi_rxm", NULL, V(1, 5), false, "0" },
+		{ NULL, NULL, NULL, V(1, 4), true, "01" },
+		{ NULL, NULL, "eth1", V(1, 4), false, "1" },
+	};
+	struct host host = plain_host();
+
+	host.devices[0].is_vic = true;
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		struct fi_info hints = { FABRIC(.prov_name = rows[i].prov_name) };
+		struct query query = mock_query(rows[i].version, &hints);
+
+		query.provider_list = rows[i].provider_list;
+		query.settings.ifaces = rows[i].ifaces;
+		query.settings.driver_is_set = rows[i].driver_is_set;
+		check_row(i, same_text(offered(&query, &host), rows[i].order));
+		check_row(i, !logged_warnings()[0]);
+	}
+}
+
+static void filters_pick_devices_and_loopback_needs_a_reason(void **state)
+{
+	static const struct {
+		char *ifaces, *domain, *source, *destination;
+		const char *order, *warning;
+	} rows[] = {
+		{ NULL, NULL, NULL, NULL, "01", NULL },
+		{ "lo", NULL, NULL, NULL, "2", NULL },
+		{ " LO ; Eth1, ", NULL, NULL, NULL, "12", NULL },
+		{ "usnic_1 10.0.0.1", NULL, NULL, NULL, "01", NULL },
+		{ "eth", NULL, NULL, NULL, "", "FI_USNIC_IFACE names \"eth\"" },
+		{ "eth1,eth10", NULL, NULL, NULL, "1", "FI_USNIC_IFACE names \"eth10\"" },
+		{ "eth0", "usnic_1", NULL, NULL, "", NULL },
+		{ NULL, "usnic_2", NULL, NULL, "2", NULL },
+		{ NULL, NULL, "127.0.0.1:5", NULL, "2", NULL },
+		{ NULL, NULL, "10.0.1.1", NULL, "1", NULL },
+		{ NULL, NULL, "0.0.0.0:5", NULL, "01", NULL },
+		{ NULL, NULL, "10.0.1.2", NULL, "", "source address 10.0.1.2" },
+		{ NULL, NULL, NULL, "127.0.0.1:5", "201", NULL },
+		{ NULL, NULL, NULL, "127.0.1.1:5", "201", NULL },
+		{ NULL, NULL, NULL, "10.0.1.1:5", "10", NULL },
+	};
+	struct host host = plain_host();
+
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		struct fi_info hints = { DOMAIN(.name = rows[i].domain) };
+		struct query query = mock_query(V(1, 17), &hints);
+
+		query.settings.ifaces = rows[i].ifaces;
+		query.source = mock_address(rows[i].source);
+		query.destination = mock_address(rows[i].destination);
+		check_row(i, same_text(offered(&query, &host), rows[i].order));
+		if (rows[i].warning)
+			check_row(i, strstr(logged_warnings(), rows[i].warning));
+		else
+			check_row(i, !logged_warnings()[0]);
+	}
+}
+
+static void loopback_remains_when_links_are_down_or_lack_addresses(void **state)
+{
+	struct query query = mock_query(V(1, 17), NULL);
+	struct host host = plain_host();
+
+	host.devices[0] = mock_vic("usnic_0", "eth0", "0.0.0.0/0");
+	host.devices[1].link_up = false;
+	assert_string_equal(offered(&query, &host), "2");
+	assert_non_null(
+		strstr(logged_info(), "usnic_0 (eth0) is ruled out: it has no IPv4 address"));
+	assert_non_null(strstr(logged_info(), "usnic_1 (eth1) is ruled out: its link is down"));
+
+	query.settings.ifaces = "eth1";
+	assert_string_equal(offered(&query, &host), "");
+	assert_non_null(strstr(logged_warnings(), "\"eth1\", but its link is down"));
+}
+
+static void a_driver_that_cannot_start_is_reported_not_replaced(void **state)
+{
+	struct query query = mock_query(V(1, 17), NULL);
+	struct host host = plain_host();
+
+	query.settings.driver = USD_DRIVER_XDP;
+	host.driver_faults[0] = "it needs CAP_BPF";
+	assert_string_equal(offered(&query, &host), "1");
+	assert_string_equal(
+		logged_warnings(),
+		"FI_USNIC_DRIVER=xdp cannot start on usnic_0 (eth0): it needs CAP_BPF\n");
+
+	host.driver_faults[1] = "it needs CAP_BPF";
+	assert_string_equal(offered(&query, &host), "");
+}
+
+static void order_is_route_then_vic_then_speed(void **state)
+{
+	struct query query = mock_query(V(1, 17), NULL);
+	struct host host = { .devices = {
+		mock_device("usnic_0", "eth0", "10.0.0.1/24"),
+		mock_device("usnic_1", "eth1", "10.0.1.1/24"),
+		mock_vic("usnic_2", "eth2", "10.0.2.1/24"),
+		mock_device("usnic_3", "eth3", "10.0.3.1/24"),
+	}, };
+
+	host.devices[1].speed_mbps = 100000;
+	host.devices[2].speed_mbps = 1000;
+	assert_string_equal(offered(&query, &host), "2103");
+
+	query.destination = mock_address("10.0.3.9:1");
+	host.distances[0] = 1;
+	host.distances[1] = -1;
+	host.distances[2] = 1;
+	assert_string_equal(offered(&query, &host), "320");
+	assert_string_equal(logged_warnings(), "");
+
+	host.distances[0] = host.distances[2] = host.distances[3] = -1;
+	assert_string_equal(offered(&query, &host), "");
+	assert_string_equal(logged_warnings(), "no usable device has a route to 10.0.3.9:1\n");
+}
+
+static void local_ranks_spread_over_equal_devices_of_a_subnet(void **state)
+{
+	static const char *const orders[] = { "01234", "21304", "31024", "01234", "21304" };
+	struct host host = { .devices = {
+		mock_device("usnic_0", "eth0", "10.0.0.1/24"),
+		mock_device("usnic_1", "eth1", "10.0.1.1/24"),
+		mock_device("usnic_2", "eth2", "10.0.0.2/24"),
+		mock_device("usnic_3", "eth3", "10.0.0.3/24"),
+		mock_device("usnic_4", "eth4", "10.0.0.4/24"),
+	}, };
+
+	host.devices[4].speed_mbps = 1000;
+	for (unsigned int rank = 0; rank < ARRAY_SIZE(orders); rank++) {
+		struct query query = mock_query(V(1, 17), NULL);
+
+		query.local_rank = rank;
+		assert_string_equal(offered(&query, &host), orders[rank]);
+	}
+}
+
+static void open_objects_in_the_hints_restrict_the_list(void **state)
+{
+	struct query query = mock_query(V(1, 17), NULL);
+	struct host host = plain_host();
+
+	host.devices[1] = mock_device("usnic_1", "eth1", "10.0.0.2/24");
+	query = (struct query){ .hints = query.hints,
+				.provider_list = "usnic",
+				.open_fabric = "10.0.0.0/24" };
+	assert_string_equal(offered(&query, &host), "01");
+	query = (struct query){ .hints = query.hints,
+				.provider_list = "usnic",
+				.open_fabric = "usnic_1" };
+	assert_string_equal(offered(&query, &host), "1");
+	query = (struct query){ .hints = query.hints,
+				.provider_list = "usnic",
+				.open_device = "usnic_2" };
+	assert_string_equal(offered(&query, &host), "2");
+}
+
+static void types_come_before_devices_in_the_list(void **state)
+{
+	static const enum fi_ep_type types[] = { FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM };
+	struct query query = mock_query(V(0, 0), NULL);
+	struct host host = plain_host();
+	struct candidate candidates[] = { { .device = &host.devices[1] },
+					  { .device = &host.devices[0] } };
+	struct fi_info *list;
+
+	assert_int_equal(query_answer(&query, candidates, 2, &list), 0);
+
+	const struct fi_info *info = list;
+
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(types); i++, info = info->next) {
+		assert_int_equal(info->ep_attr->type, types[i / 2]);
+		assert_string_equal(info->domain_attr->name, host.devices[i % 2].name);
+	}
+	assert_null(info);
+	fi_freeinfo(list);
+	assert_int_equal(query_answer(&query, candidates, 0, &list), -FI_ENODATA);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(other_devices_than_vics_wait_to_be_asked_for),
+		cmocka_unit_test(filters_pick_devices_and_loopback_needs_a_reason),
+		cmocka_unit_test(loopback_remains_when_links_are_down_or_lack_addresses),
+		cmocka_unit_test(a_driver_that_cannot_start_is_reported_not_replaced),
+		cmocka_unit_test(order_is_route_then_vic_then_speed),
+		cmocka_unit_test(local_ranks_spread_over_equal_devices_of_a_subnet),
+		cmocka_unit_test(open_objects_in_the_hints_restrict_the_list),
+		cmocka_unit_test(types_come_before_devices_in_the_list),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

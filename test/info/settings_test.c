@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The FI_USNIC_ settings, as people type them. */
+#include <stdlib.h>
+
+#include "test/info/fixture.h"
+
+static int read_with(const char *variable, const char *value, struct usnic_settings *settings)
+{
+	setenv(variable, value, 1);
+	log_clear();
+
+	int ret = usnic_settings_read(settings);
+
+	unsetenv(variable);
+	return ret;
+}
+
+static uint64_t value_of(const char *variable, const struct usnic_settings *settings)
+{
+	if (strstr(variable, "DRIVER"))
+		return settings->driver_is_set ? settings->driver : UINT64_MAX;
+	if (strstr(variable, "TIMEOUT"))
+		return settings->peer_timeout;
+	if (strstr(variable, "LINGER"))
+		return settings->linger;
+	if (strstr(variable, "RCVBUF"))
+		return settings->rcvbuf;
+	return strstr(variable, "LIMIT") ? settings->unexpected_limit : settings->shm;
+}
+
+static void values_and_defaults_are_read(void **state)
+{
+	static const struct {
+		const char *variable, *text;
+		uint64_t value;
+	} rows[] = {
+		{ "FI_USNIC_DRIVER", " ", UINT64_MAX },
+		{ "FI_USNIC_DRIVER", "Auto", USD_DRIVER_AUTO },
+		{ "FI_USNIC_DRIVER", " XDP\t", USD_DRIVER_XDP },
+		{ "FI_USNIC_PEER_TIMEOUT", "", 30 * SEC },
+		{ "FI_USNIC_PEER_TIMEOUT", " 7 ", 7 * SEC },
+		{ "FI_USNIC_PEER_TIMEOUT", "0.001", MSEC },
+		{ "FI_USNIC_PEER_TIMEOUT", ".3", 300 * MSEC },
+		{ "FI_USNIC_PEER_TIMEOUT", "2.5 S", 2500 * MSEC },
+		{ "FI_USNIC_PEER_TIMEOUT", "250ms", 250 * MSEC },
+		{ "FI_USNIC_PEER_TIMEOUT", "2 min", 120 * SEC },
+		{ "FI_USNIC_LINGER", "", 5 * SEC },
+		{ "FI_USNIC_LINGER", "0", 0 },
+		{ "FI_USNIC_RCVBUF", "", 0 },
+		{ "FI_USNIC_RCVBUF", "212992", 212992 },
+		{ "FI_USNIC_RCVBUF", "212,992", 212992 },
+		{ "FI_USNIC_RCVBUF", "1_048_576 bytes", MIB },
+		{ "FI_USNIC_RCVBUF", "512K", 512 * KIB },
+		{ "FI_USNIC_RCVBUF", "1.5 MiB", 1536 * KIB },
+		{ "FI_USNIC_UNEXPECTED_LIMIT", "", 64 * MIB },
+		{ "FI_USNIC_UNEXPECTED_LIMIT", "1m", MIB },
+		{ "FI_USNIC_UNEXPECTED_LIMIT", "8 GB", 8 * KIB * MIB },
+		{ "FI_USNIC_SHM", "", true },
+		{ "FI_USNIC_SHM", " Yes", true },
+		{ "FI_USNIC_SHM", "0", false },
+		{ "FI_USNIC_SHM", "OFF ", false },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		struct usnic_settings settings;
+
+		check_row(i, read_with(rows[i].variable, rows[i].text, &settings) == 0);
+		check_row(i, value_of(rows[i].variable, &settings) == rows[i].value);
+	}
+}
+
+static void malformed_values_are_errors_that_show_the_form(void **state)
+{
+	static const struct {
+		const char *variable, *text, *form;
+	} rows[] = {
+		{ "FI_USNIC_DRIVER", "dpdk%s", "auto, vic, xdp or sock" },
+		{ "FI_USNIC_IFACE", " , ", "eth0" },
+		{ "FI_USNIC_UUID", "1b4e28ba-2fa1-11d2-883f-0016d3cca42", "such as 1b4e28ba-" },
+		{ "FI_USNIC_UUID", "1b4e28ba-2fa1-11d2-883f-0016d3cca42g", "such as 1b4e28ba-" },
+		{ "FI_USNIC_UUID", "1b4e28ba-2fa1-11d2-883f-0016d3cca4270", "such as 1b4e28ba-" },
+		{ "FI_USNIC_PEER_TIMEOUT", "0", "seconds" },
+		{ "FI_USNIC_PEER_TIMEOUT", "-1", "seconds" },
+		{ "FI_USNIC_PEER_TIMEOUT", "2,5", "2.5" },
+		{ "FI_USNIC_PEER_TIMEOUT", "1 0", "seconds" },
+		{ "FI_USNIC_PEER_TIMEOUT", "99999999999999999999999", "a year" },
+		{ "FI_USNIC_LINGER", "0,500", "0.5" },
+		{ "FI_USNIC_LINGER", ".", "seconds" },
+		{ "FI_USNIC_LINGER", "nan", "seconds" },
+		{ "FI_USNIC_LINGER", "5 fortnights", "seconds" },
+		{ "FI_USNIC_RCVBUF", "2g", "up to 1g" },
+		{ "FI_USNIC_RCVBUF", "k", "bytes" },
+		{ "FI_USNIC_RCVBUF", "0x1000", "bytes" },
+		{ "FI_USNIC_UNEXPECTED_LIMIT", "1048575", "from 1m" },
+		{ "FI_USNIC_SHM", "of", "on or off" },
+		{ "FI_USNIC_SHM", "on yes", "on or off" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		struct usnic_settings settings;
+
+		check_row(i, read_with(rows[i].variable, rows[i].text, &settings) == -FI_EINVAL);
+		check_row(i, strstr(logged_warnings(), rows[i].variable));
+		check_row(i, strstr(logged_warnings(), rows[i].text));
+		check_row(i, strstr(logged_warnings(), rows[i].form));
+	}
+}
+
+static void a_uuid_is_the_job_key_however_it_is_written(void **state)
+{
+	static const char *const forms[] = {
+		"1b4e28ba-2fa1-11d2-883f-0016d3cca427",
+		" {1B4E28BA-2FA1-11D2-883F-0016D3CCA427}\n",
+		"1b4e28ba2fa111d2883f0016d3cca427",
+	};
+	static const uint8_t key[] = { 0x1b, 0x4e, 0x28, 0xba, 0x2f, 0xa1, 0x11, 0xd2,
+				       0x88, 0x3f, 0x00, 0x16, 0xd3, 0xcc, 0xa4, 0x27 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
+		struct usnic_settings settings;
+
+		assert_int_equal(read_with("FI_USNIC_UUID", forms[i], &settings), 0);
+		assert_memory_equal(settings.job_key, key, sizeof(key));
+	}
+}
+
+static void a_huge_value_is_refused(void **state)
+{
+	static const char *const variables[] = { "FI_USNIC_DRIVER", "FI_USNIC_UUID",
+						 "FI_USNIC_LINGER", "FI_USNIC_SHM" };
+	struct usnic_settings settings;
+	char text[4096] = "";
+
+	memset(text, '1', sizeof(text) - 1);
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
+		check_row(i, read_with(variables[i], text, &settings) == -FI_EINVAL);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(values_and_defaults_are_read),
+		cmocka_unit_test(malformed_values_are_errors_that_show_the_form),
+		cmocka_unit_test(a_uuid_is_the_job_key_however_it_is_written),
+		cmocka_unit_test(a_huge_value_is_refused),
+	};
+
+	usnic_settings_define();
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
