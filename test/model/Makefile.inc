@@ -1,0 +1,17 @@
+noinst_PROGRAMS += test/model/vic-model
+test_model_vic_model_SOURCES = test/model/bar.c test/model/completion.c test/model/context.c \
+	test/model/frame.c test/model/inject.c test/model/link.c test/model/main.c \
+	test/model/memory.c test/model/model.h test/model/options.c test/model/protocol.c \
+	test/model/protocol.h test/model/qp.c test/model/queue.c test/model/receive.c \
+	test/model/report.c test/model/send.c test/model/server.c test/model/sysfs.c \
+	test/model/verbs.c test/model/wire.c
+EXTRA_test_model_vic_model_DEPENDENCIES = test/model/vic-model-shim.so
+
+# Loaded into every program under the model, so it must not take sanitizers from CFLAGS.
+model_shim_sources = $(srcdir)/test/model/shim.c $(srcdir)/test/model/protocol.c
+test/model/vic-model-shim.so: $(model_shim_sources) $(srcdir)/test/model/protocol.h
+	$(AM_V_CCLD)$(MKDIR_P) $(@D) && $(CC) -D_GNU_SOURCE -I$(srcdir) $(AM_CFLAGS) -O2 -g \
+		-fPIC -fvisibility=hidden -shared -o $@ $(model_shim_sources) -ldl
+CLEANFILES += test/model/vic-model-shim.so
+
+EXTRA_DIST += docs/vic-model.md scripts/vic-model test/model/shim.c
