@@ -15,3 +15,9 @@ test/model/vic-model-shim.so: $(model_shim_sources) $(srcdir)/test/model/protoco
 CLEANFILES += test/model/vic-model-shim.so
 
 EXTRA_DIST += docs/vic-model.md scripts/vic-model test/model/shim.c
+
+check_PROGRAMS += test/model/ping-pong test/model/counted-calls
+test_model_ping_pong_SOURCES = test/model/ping-pong.c test/model/endpoint.c test/model/endpoint.h
+test_model_ping_pong_LDADD = $(FABRIC_LIBS)
+test_model_counted_calls_SOURCES = test/model/counted-calls.c test/model/endpoint.c
+test_model_counted_calls_LDADD = $(FABRIC_LIBS)

@@ -12,7 +12,12 @@
 #define BLOCK_BYTES (BLOCK_REGISTERS * sizeof(reg32))
 #define UNKNOWN_TYPE 200
 
-enum map_kind { MAP_KIND_BAR, MAP_KIND_RESOURCE, MAP_KIND_HEAD, MAP_KIND_GROUP_VECTOR };
+enum map_kind {
+	MAP_KIND_BAR,
+	MAP_KIND_RESOURCE,
+	MAP_KIND_HEAD,
+	MAP_KIND_GROUP_VECTOR
+};
 
 struct table_entry {
 	uint8_t type, bar, unused[2];

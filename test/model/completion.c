@@ -21,7 +21,7 @@ static unsigned int sum_over_feeders(const struct queue *queue,
 	const struct qp *qp;
 	unsigned int sum = 0;
 
-	LIST_FOREACH (qp, &card.qps, entry)
+	LIST_FOREACH(qp, &card.qps, entry)
 		for (const struct queue *other = qp->queues; other < qp->queues + 2; other++)
 			if (qp->vf == queue->qp->vf && other->cq_index == queue->cq_index &&
 			    (other->running || other == queue))
@@ -117,7 +117,8 @@ static struct completion falsify(const struct queue *queue, struct completion en
 		entry.index |= INDEX_MASK;
 		break;
 	case HOSTILE_UNPOSTED:
-		entry.index = (entry.index & ~INDEX_MASK) | (queue->regs[QUEUE_POSTED] & INDEX_MASK);
+		entry.index =
+			(entry.index & ~INDEX_MASK) | (queue->regs[QUEUE_POSTED] & INDEX_MASK);
 		break;
 	case HOSTILE_QUEUE:
 		entry.queue = 0x3ff;

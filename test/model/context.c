@@ -33,7 +33,7 @@ static void check_for_leaks(const struct context *context)
 
 	if (card.options.allow_leaks || card.vanished || (!context->closed && !context->exited))
 		return;
-	LIST_FOREACH (object, &context->objects, entry) {
+	LIST_FOREACH(object, &context->objects, entry) {
 		/* libfabric's own provider asks in a form that the kernel refuses. */
 		bool excused = object->kind == OBJECT_CQ && !card.options.strict &&
 			       ((const struct cq *)object)->destroy_tried;
@@ -79,7 +79,7 @@ void context_broadcast(enum event_type type)
 {
 	struct context *context;
 
-	LIST_FOREACH (context, &card.contexts, entry)
+	LIST_FOREACH(context, &card.contexts, entry)
 		context_event(context, type, type == EVENT_DEVICE_FATAL ? 0 : 1 /* the port */);
 }
 
@@ -111,7 +111,7 @@ static struct object *find_handle(struct context *context, uint32_t handle)
 {
 	struct object *object;
 
-	LIST_FOREACH (object, &context->objects, entry)
+	LIST_FOREACH(object, &context->objects, entry)
 		if (object->handle == handle)
 			break;
 	return object;

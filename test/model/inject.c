@@ -67,7 +67,7 @@ static bool queue_error(char *value)
 
 	if (side < 0)
 		return false;
-	LIST_FOREACH (qp, &card.qps, entry)
+	LIST_FOREACH(qp, &card.qps, entry)
 		queue_fail(&qp->queues[side]);
 	return true;
 }
@@ -77,7 +77,7 @@ static bool stuck(char *value)
 	struct qp *qp;
 
 	card.faults.stuck = true;
-	LIST_FOREACH (qp, &card.qps, entry) {
+	LIST_FOREACH(qp, &card.qps, entry) {
 		queue_ready(&qp->queues[SEND]);
 		queue_ready(&qp->queues[RECEIVE]);
 	}

@@ -48,7 +48,8 @@ void link_require_test_host(void)
 	struct ethtool_drvinfo driver = { .cmd = ETHTOOL_GDRVINFO };
 
 	if (!on_test_host())
-		errx(EXIT_USAGE, "this is not a test host; use: testnet -- on-host 1 vic-model ...");
+		errx(EXIT_USAGE,
+		     "this is not a test host; use: testnet -- on-host 1 vic-model ...");
 	if (!ask(SIOCETHTOOL, &(struct ifreq){ .ifr_data = (void *)&driver }) ||
 	    strcmp(driver.driver, "veth") != 0)
 		errx(EXIT_USAGE, INTERFACE " is not a test host's veth");
@@ -88,7 +89,7 @@ void link_fail_qps(void)
 {
 	struct qp *qp;
 
-	LIST_FOREACH (qp, &card.qps, entry)
+	LIST_FOREACH(qp, &card.qps, entry)
 		qp_force_error(qp);
 }
 

@@ -22,7 +22,13 @@
 /* How long a command that broke a rule gets to report what it saw. */
 #define GRACE (500 * MILLISECOND)
 
-enum source { SOURCE_LINK, SOURCE_WIRE, SOURCE_SERVER, SOURCE_SIGNALS, SOURCE_COUNT };
+enum source {
+	SOURCE_LINK,
+	SOURCE_WIRE,
+	SOURCE_SERVER,
+	SOURCE_SIGNALS,
+	SOURCE_COUNT
+};
 
 struct card card;
 static pid_t command;
@@ -115,11 +121,11 @@ static void run_queues(void)
 		bar_fill_with_ones();
 		return;
 	}
-	LIST_FOREACH (qp, &card.qps, entry) {
+	LIST_FOREACH(qp, &card.qps, entry) {
 		send_posted(&qp->queues[SEND]);
 		queue_ready(&qp->queues[RECEIVE]);
 	}
-	LIST_FOREACH (qp, &card.qps, entry)
+	LIST_FOREACH(qp, &card.qps, entry)
 		completion_interrupts(qp);
 }
 
@@ -183,7 +189,8 @@ int main(int argc, char **argv)
 	for (int i = 0; i < SOURCE_COUNT; i++)
 		sources[i].events = POLLIN;
 
-	/* Hardware does not queue for a core behind programs that poll. Without this it is slower. */
+	/* Hardware does not queue for a core behind programs that poll. Without this it is slower.
+	 */
 	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ .sched_priority = 1 }))
 		trace("no real-time priority: %s", strerror(errno));
 	run(sources);

@@ -59,8 +59,8 @@ static uint64_t pinned_by(pid_t pid)
 	const struct object *object;
 	uint64_t total = 0;
 
-	LIST_FOREACH (context, &card.contexts, entry)
-		LIST_FOREACH (object, &context->objects, entry)
+	LIST_FOREACH(context, &card.contexts, entry)
+		LIST_FOREACH(object, &context->objects, entry)
 			if (context->pid == pid && object->kind == OBJECT_MR)
 				total += ((struct mr *)object)->end - ((struct mr *)object)->start;
 	return total;
@@ -111,7 +111,7 @@ static bool is_registered(const struct pd *pd, uint64_t start, uint64_t end)
 	while (start < end) {
 		const struct mr *mr;
 
-		LIST_FOREACH (mr, &pd->mrs, entry)
+		LIST_FOREACH(mr, &pd->mrs, entry)
 			if (mr->start <= start && start < mr->end)
 				break;
 		if (!mr)

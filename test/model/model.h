@@ -65,7 +65,12 @@ struct options {
 	bool strict, allow_leaks, verbose;
 };
 
-enum bar_fault { BAR_SOUND, BAR_BAD_MAGIC, BAR_RESOURCE_OUTSIDE, BAR_ENDLESS_TABLE };
+enum bar_fault {
+	BAR_SOUND,
+	BAR_BAD_MAGIC,
+	BAR_RESOURCE_OUTSIDE,
+	BAR_ENDLESS_TABLE
+};
 enum hostility {
 	HOSTILE_NONE,
 	HOSTILE_INDEX,
@@ -75,7 +80,10 @@ enum hostility {
 	HOSTILE_LENGTH,
 	HOSTILE_RANDOM,
 };
-enum side { SEND, RECEIVE };
+enum side {
+	SEND,
+	RECEIVE
+};
 
 /* Injected faults in force. */
 struct faults {
@@ -137,10 +145,10 @@ struct vf {
 	unsigned int id;
 	int fd;
 	uint8_t *bar;
-	struct pd *pd;				       /* NULL when idle */
-	unsigned int used[RESOURCE_CQ + 1];	       /* by type, a bit for each index */
-	struct cq *cqs[QUEUES_PER_VF];		       /* the handle behind each hardware CQ */
-	unsigned int pending_interrupts;	       /* a bit for each hardware CQ */
+	struct pd *pd;			    /* NULL when idle */
+	unsigned int used[RESOURCE_CQ + 1]; /* by type, a bit for each index */
+	struct cq *cqs[QUEUES_PER_VF];	    /* the handle behind each hardware CQ */
+	unsigned int pending_interrupts;    /* a bit for each hardware CQ */
 };
 
 /* An open file on the node, and everything made through it. */
@@ -153,7 +161,13 @@ struct context {
 	bool control, closed, exited, dead, knows_bar_head;
 };
 
-enum object_kind { OBJECT_QP, OBJECT_MR, OBJECT_CQ, OBJECT_CHANNEL, OBJECT_PD };
+enum object_kind {
+	OBJECT_QP,
+	OBJECT_MR,
+	OBJECT_CQ,
+	OBJECT_CHANNEL,
+	OBJECT_PD
+};
 
 /* The first member of each kind of object. */
 struct object {
@@ -208,7 +222,13 @@ struct queue {
 	unsigned int cq_index, fetch;
 };
 
-enum qp_state { QP_RESET, QP_INIT, QP_RTR, QP_RTS, QP_ERR = 6 };
+enum qp_state {
+	QP_RESET,
+	QP_INIT,
+	QP_RTR,
+	QP_RTS,
+	QP_ERR = 6
+};
 
 struct qp {
 	struct object object;
@@ -357,7 +377,7 @@ bool ring_is_unchanged(struct ring ring, const reg32 *regs);
 void queue_init(struct queue *queue, struct qp *qp, enum side side);
 void queue_switch(struct queue *queue, bool on); /* as the firmware does */
 void queue_fail(struct queue *queue);
-bool queue_ready(struct queue *queue); /* follows the registers; true if it may do DMA */
+bool queue_ready(struct queue *queue);	    /* follows the registers; true if it may do DMA */
 int queue_outstanding(struct queue *queue); /* posted and not fetched; -1 if it failed */
 bool queue_read(struct queue *queue, unsigned int ahead, void *descriptor);
 void queue_advance(struct queue *queue, unsigned int count);

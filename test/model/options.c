@@ -14,8 +14,10 @@
 static const char *const modules[] = { "mainline", "cisco-old", "cisco" };
 static const char *const answers[] = { "no", "yes" };
 static const char *const choices[CHOICE_COUNT] = {
-	"zero-checksum-good", "fragment-checksum-good", "whole-bar", "turnaround",
-	"share-vf", "slow-stop", "zero-gid",
+	"zero-checksum-good", "fragment-checksum-good",
+	"whole-bar",	      "turnaround",
+	"share-vf",	      "slow-stop",
+	"zero-gid",
 };
 
 static void usage(void)
@@ -23,7 +25,8 @@ static void usage(void)
 	fputs("Usage: vic-model [OPTION]... COMMAND...\n"
 	      "       vic-model --inject EVENT...      (under a running model)\n"
 	      "\n"
-	      "On a test host, makes " INTERFACE " appear to COMMAND as Cisco VIC " DEVICE_NAME ".\n"
+	      "On a test host, makes " INTERFACE " appear to COMMAND as Cisco VIC " DEVICE_NAME
+	      ".\n"
 	      "\n"
 	      "  --module NAME        kernel module: mainline (default), cisco or cisco-old\n"
 	      "  --seed N             picks the BAR layout, garbage and choices (default 1)\n"
@@ -70,7 +73,8 @@ static unsigned int number_option(const char *name, unsigned int min, unsigned i
 	uint64_t value;
 
 	if (!parse_number(optarg, max, &value) || value < min)
-		errx(EXIT_USAGE, "%s takes a number from %u to %u, not '%s'", name, min, max, optarg);
+		errx(EXIT_USAGE, "%s takes a number from %u to %u, not '%s'", name, min, max,
+		     optarg);
 	return value;
 }
 

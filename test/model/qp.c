@@ -8,7 +8,8 @@ static int check_socket(int sock, struct sockaddr_in *address)
 {
 	int protocol;
 
-	if (getsockopt(sock, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){ sizeof(protocol) }) ||
+	if (getsockopt(sock, SOL_SOCKET, SO_PROTOCOL, &protocol,
+		       &(socklen_t){ sizeof(protocol) }) ||
 	    getsockname(sock, (struct sockaddr *)address, &(socklen_t){ sizeof(*address) }))
 		return -ENOENT;
 	if (address->sin_family != AF_INET)

@@ -10,7 +10,10 @@
 #define START_OF_PACKET 0x8000
 #define PACKET_ERROR 0x4000
 
-enum buffer_kind { KIND_START, KIND_CONTINUATION };
+enum buffer_kind {
+	KIND_START,
+	KIND_CONTINUATION
+};
 
 enum flag {
 	FLAG_UDP_CHECKSUM_GOOD = 0x01,
@@ -153,7 +156,7 @@ bool receive_frame(uint8_t *frame, size_t length)
 
 	if (!frame_parse(frame, length, &view) || !view.is_udp)
 		return false;
-	LIST_FOREACH (qp, &card.qps, entry)
+	LIST_FOREACH(qp, &card.qps, entry)
 		if (qp->socket >= 0 &&
 		    !memcmp(frame + AT_IP(daddr), &qp->address.sin_addr, sizeof(in_addr_t)) &&
 		    !memcmp(frame + AT_UDP(&view, dest), &qp->address.sin_port, sizeof(in_port_t)))

@@ -8,7 +8,7 @@
 
 /* One write for each line: the command shares the stream. */
 static __attribute__((format(printf, 2, 0))) void print(const char *prefix, const char *format,
-							 va_list arguments)
+							va_list arguments)
 {
 	char line[512];
 

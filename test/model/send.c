@@ -13,7 +13,10 @@
 #define FCOE 0x4000
 #define INSERT_TAG 0x8000
 
-enum offload_mode { MODE_CHECKSUMS = 0, MODE_ONE_CHECKSUM = 2 };
+enum offload_mode {
+	MODE_CHECKSUMS = 0,
+	MODE_ONE_CHECKSUM = 2
+};
 
 struct descriptor {
 	uint64_t address;

@@ -56,7 +56,7 @@ static void note_exit(pid_t pid)
 {
 	struct context *context;
 
-	LIST_FOREACH (context, &card.contexts, entry)
+	LIST_FOREACH(context, &card.contexts, entry)
 		context->exited |= context->pid == pid;
 }
 

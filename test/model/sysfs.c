@@ -130,7 +130,8 @@ void sysfs_mount(void)
 	unsigned int number = 1 + random_below(15); /* unrelated to the device's own */
 
 	if (unshare(CLONE_NEWNS))
-		err(errno == EPERM ? EXIT_NO_PRIVILEGE : EXIT_USAGE, "cannot make a mount namespace");
+		err(errno == EPERM ? EXIT_NO_PRIVILEGE : EXIT_USAGE,
+		    "cannot make a mount namespace");
 	must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "making mounts private");
 	make_extensible("/sys/class");
 	make_extensible("/dev");
@@ -160,8 +161,8 @@ void sysfs_update_link(void)
 
 int sysfs_override(const char *name, const char *content)
 {
-	const char *dir = !strcmp(name, "ibdev") || !strcmp(name, "abi_version") ? verbs_dir :
-										   DEVICE_DIR;
+	const char *dir =
+		!strcmp(name, "ibdev") || !strcmp(name, "abi_version") ? verbs_dir : DEVICE_DIR;
 	char path[PATH_MAX];
 	struct stat status;
 

@@ -15,7 +15,11 @@
 #define CAPABILITY_MAP_PER_RESOURCE 1
 #define CAPABILITY_GROUP_INTERRUPT 4
 
-enum port_state { PORT_DOWN = 1, PORT_NO_ADDRESS = 2, PORT_ACTIVE = 4 };
+enum port_state {
+	PORT_DOWN = 1,
+	PORT_NO_ADDRESS = 2,
+	PORT_ACTIVE = 4
+};
 
 /* The module's own parts of requests and responses. */
 struct context_request {
@@ -209,7 +213,7 @@ static struct channel *find_channel(struct context *context, int program_fd)
 
 	if (fd < 0)
 		return NULL;
-	LIST_FOREACH (object, &context->objects, entry)
+	LIST_FOREACH(object, &context->objects, entry)
 		if (object->kind == OBJECT_CHANNEL &&
 		    ((struct channel *)object)->inode == inode_of(fd))
 			break;
@@ -337,7 +341,7 @@ static int destroy_qp(struct command *command)
 	return destroy(command, OBJECT_QP, request->qp_handle);
 }
 
-#define VERB(number, handler, layout, response_length, acquires) \
+#define VERB(number, handler, layout, response_length, acquires)                              \
 	[IB_USER_VERBS_CMD_##number] = { #number, handler, sizeof(struct ib_uverbs_##layout), \
 					 response_length, acquires }
 #define ANSWERED(number, handler, layout, acquires) \
