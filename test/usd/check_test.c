@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The verdicts of usd_devinfo --check, on hosts that a test cannot make. */
+#include "usd/tools/check.h"
+
+#include "test/usd/support.h"
+
+struct scene {
+	struct host_facts host;
+	struct usd_device_attrs device;
+	struct device_facts facts;
+};
+
+static const struct scene healthy = {
+	.host = { .recv_buffer = WANTED_RECV_BUFFER,
+		  .send_buffer = WANTED_SEND_BUFFER,
+		  .locked_memory = UINT64_MAX,
+		  .cpus = 16 },
+	.device = { .ifname = "eth1", .link_up = true },
+	.facts = { .steers_flows = true,
+		   .has_combined_queues = true,
+		   .queues = 16,
+		   .max_queues = 64,
+		   .vic_refusal = "not a VIC" },
+};
+
+static json_object *judge(const struct scene *scene)
+{
+	json_object *findings = json_object_new_array();
+
+	judge_host(&scene->host, findings);
+	judge_device(&scene->host, &scene->device, &scene->facts, findings);
+	return findings;
+}
+
+static const char *first(json_object *findings, const char *key)
+{
+	return json_object_get_string(
+		json_object_object_get(json_object_array_get_idx(findings, 0), key));
+}
+
+static void expect(const struct scene *scene, const char *severity, const char *problem,
+		   const char *fix)
+{
+	json_object *findings = judge(scene);
+
+	assert_int_equal(json_object_array_length(findings), 1);
+	assert_string_equal(first(findings, "severity"), severity);
+	assert_non_null(strstr(first(findings, "problem"), problem));
+	if (fix)
+		assert_non_null(strstr(first(findings, "fix"), fix));
+	else
+		assert_null(first(findings, "fix"));
+	json_object_put(findings);
+}
+
+static void a_healthy_host_has_no_findings(void **state)
+{
+	json_object *findings = judge(&healthy);
+
+	assert_int_equal(json_object_array_length(findings), 0);
+	json_object_put(findings);
+}
+
+static void small_socket_buffers_are_warnings(void **state)
+{
+	struct scene scene = healthy;
+
+	scene.host.recv_buffer = 212992;
+	expect(&scene, "warning", "rmem_max is 212992", "sysctl -w net.core.rmem_max=8388608");
+	scene = healthy;
+	scene.host.send_buffer = 212992;
+	expect(&scene, "warning", "wmem_max is 212992", "sysctl -w net.core.wmem_max=4194304");
+}
+
+static void little_locked_memory_is_worse_with_a_vic(void **state)
+{
+	struct scene scene = healthy;
+
+	scene.host.locked_memory = 65536;
+	expect(&scene, "note", "64 KiB", "memlock unlimited");
+	scene.host.has_vic = true;
+	expect(&scene, "warning", "64 KiB", "memlock unlimited");
+}
+
+static void a_driver_that_cannot_start_gives_its_reason(void **state)
+{
+	struct scene scene = healthy;
+
+	strcpy(scene.facts.xdp_refusal, "needs CAP_BPF");
+	expect(&scene, "note", "needs CAP_BPF", NULL);
+	scene.device.is_vic = true;
+	strcpy(scene.facts.vic_refusal, "no device node");
+	expect(&scene, "warning", "no device node", NULL);
+}
+
+static void queues_are_raised_no_further_than_the_interface_allows(void **state)
+{
+	struct scene scene = healthy;
+
+	scene.facts.queues = 4;
+	expect(&scene, "note", "4 for 16 CPUs", "ethtool -L eth1 combined 16");
+	scene.facts.max_queues = 8;
+	scene.facts.has_combined_queues = false;
+	expect(&scene, "note", "4 for 16 CPUs", "ethtool -L eth1 rx 8");
+	scene.facts.queues = 8;
+	expect(&scene, "note", "has no more", NULL);
+	scene = healthy;
+	scene.facts.steers_flows = false;
+	expect(&scene, "note", "flow steering", "ethtool -K eth1 ntuple on");
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_healthy_host_has_no_findings),
+		cmocka_unit_test(small_socket_buffers_are_warnings),
+		cmocka_unit_test(little_locked_memory_is_worse_with_a_vic),
+		cmocka_unit_test(a_driver_that_cannot_start_gives_its_reason),
+		cmocka_unit_test(queues_are_raised_no_further_than_the_interface_allows),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
