@@ -18,7 +18,11 @@ static const struct {
 } drivers[] = {
 	[USD_DRIVER_AUTO] = { "auto", NULL },
 	[USD_DRIVER_VIC] = { "vic", NULL },
+#ifdef HAVE_XDP
+	[USD_DRIVER_XDP] = { "xdp", &usd_xdp_driver },
+#else
 	[USD_DRIVER_XDP] = { "xdp", NULL },
+#endif
 	[USD_DRIVER_SOCK] = { "sock", &usd_sock_driver },
 };
 

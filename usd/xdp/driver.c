@@ -36,9 +36,6 @@ static int probe_interface(const struct usd_device_attrs *attrs, char reason[USD
 		return usd_refuse(reason, -EOPNOTSUPP,
 				  "%s is loopback, which has no queue to map: use the sock driver",
 				  attrs->ifname);
-	if (!attrs->ipaddr_be)
-		return usd_refuse(reason, -EADDRNOTAVAIL, "%s has no IPv4 address: give it one",
-				  attrs->ifname);
 	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", attrs->ifname);
 	fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	ret = fd < 0 || ioctl(fd, SIOCGIFHWADDR, &request) ? -errno : 0;

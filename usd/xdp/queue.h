@@ -3,8 +3,6 @@
 #ifndef USD_XDP_QUEUE_H
 #define USD_XDP_QUEUE_H
 
-#include <time.h>
-
 #include "usd/frame.h"
 #include "usd/xdp/nic.h"
 
@@ -29,7 +27,7 @@ struct xdp_queue {
 	bool look_anyway;	  /* whatever the doorbell says */
 	bool companion_went_last;
 	uint32_t busy_polls;
-	struct timespec last_tick;
+	uint64_t last_tick_ms;
 	char *join_buffers;
 };
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <errno.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/socket.h>
 
+#include "usd/base.h"
 #include "usd/xdp/queue.h"
 
 /* The doorbell rings a moment early, and for datagrams that the socket then drops. */
@@ -63,8 +63,7 @@ static bool accept_packet(struct xdp_queue *queue, const struct iovec *pieces, u
 		return false;
 	}
 	/* A late packet for the channel's last port can still turn up. */
-	return frame->to.port_be == queue->source.addr.port_be &&
-	       frame->to.ipaddr_be == queue->source.addr.ipaddr_be;
+	return usd_addr_equal(frame->to, queue->source.addr);
 }
 
 static int recv_from_ring(struct xdp_queue *queue, struct usd_rx *rx, unsigned int max)
@@ -136,6 +135,7 @@ static int recv_from_companion(struct xdp_queue *queue, struct usd_rx *rx, unsig
 		queue->rings_answered = rings_before;
 	}
 	queue->companion_went_last = taken > 0;
+	queue->device_gone = taken == -ENODEV;
 	return taken;
 }
 
@@ -148,32 +148,17 @@ static void wake_nic(struct xdp_queue *queue)
 	}
 }
 
-/* The kernel reports a vanished interface once, as the socket's error. */
-static void check_device(struct xdp_queue *queue)
-{
-	int error = 0;
-	socklen_t size = sizeof(error);
-
-	queue->stats.rx_syscalls++;
-	getsockopt(queue->port.channel->fd, SOL_SOCKET, SO_ERROR, &error, &size);
-	if (error == ENETDOWN)
-		queue->device_gone = true;
-}
-
-/* Once in each kernel tick, see to what no doorbell announces. */
+/* Once in each kernel tick, see to what no doorbell announces: ICMP errors, a lost device. */
 static void watch_clock(struct xdp_queue *queue)
 {
-	struct timespec now;
+	uint64_t now = usd_coarse_ms();
 
-	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-	if (now.tv_nsec == queue->last_tick.tv_nsec && now.tv_sec == queue->last_tick.tv_sec)
+	if (now == queue->last_tick_ms)
 		return;
-	if (now.tv_sec != queue->last_tick.tv_sec)
-		check_device(queue);
+	queue->last_tick_ms = now;
+	queue->look_anyway = true;
 	if (queue->stalled)
 		usd_xdp_flush(queue);
-	queue->last_tick = now;
-	queue->look_anyway = true;
 }
 
 int usd_xdp_recv(struct usd_queue *base, struct usd_rx *rx, unsigned int max)
@@ -184,8 +169,6 @@ int usd_xdp_recv(struct usd_queue *base, struct usd_rx *rx, unsigned int max)
 
 	if (queue->port.inherited || queue->device_gone)
 		return -ENODEV;
-	if (!max)
-		return 0;
 	if (queue->stalled == -EAGAIN)
 		usd_xdp_flush(queue);
 
