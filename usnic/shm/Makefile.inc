@@ -1,0 +1,11 @@
+libusnic_internal_la_SOURCES += \
+	usnic/shm/attention.c \
+	usnic/shm/conn.c \
+	usnic/shm/door.c \
+	usnic/shm/handshake.c usnic/shm/handshake.h \
+	usnic/shm/layout.h \
+	usnic/shm/memory.c usnic/shm/memory.h \
+	usnic/shm/receive.c \
+	usnic/shm/send.c \
+	usnic/shm/shm.c usnic/shm/shm.h \
+	usnic/shm/state.h

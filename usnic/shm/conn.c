@@ -1,0 +1,286 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A connection from its hello to its end. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "usnic/log.h"
+#include "usnic/shm/memory.h"
+#include "usnic/shm/state.h"
+
+#define WAKE_UPS_PER_READ 16
+
+static void set_state(struct shm_conn *conn, enum shm_state state)
+{
+	conn->state = state;
+	/* A forked child that tidies up must leave its parent's connections alone. */
+	if (getpid() != conn->shm->pid)
+		return;
+	if (state != SHM_CLOSING)
+		atomic_store(&conn->tx.ring->offer, 0);
+	atomic_store(&conn->tx.ring->state, state);
+	atomic_thread_fence(memory_order_seq_cst);
+	shm_ring_bell(conn);
+}
+
+/* Sending already publishes all that fits. */
+static void conn_push(struct link_conn *link)
+{
+}
+
+static void conn_close(struct link_conn *link, bool abort)
+{
+	struct shm_conn *conn = shm_conn_of(link);
+
+	if (conn->state != SHM_OPEN && !(abort && conn->state == SHM_CLOSING))
+		return;
+	if (abort)
+		set_state(conn, SHM_ABORTED);
+	else
+		set_state(conn, conn->tx.first ? SHM_CLOSING : SHM_CLOSED);
+	shm_conn_set_busy(conn);
+	shm_want_poll(conn->shm);
+}
+
+static const struct link_ops conn_ops = {
+	.send = shm_tx_send,
+	.push = conn_push,
+	.withdraw = shm_tx_withdraw,
+	.close = conn_close,
+};
+
+static int say_hello(struct shm_conn *conn, link_addr to, int ring_fd)
+{
+	struct shm *shm = conn->shm;
+	struct shm_hello hello = {
+		.bell = conn->bell,
+		.to = to,
+		.token = conn->token,
+		.token_address = (uintptr_t)&conn->token,
+	};
+	int ret = shm_watch(shm, conn->fd, conn);
+
+	if (ret)
+		return ret;
+	ret = shm_hello_send(conn->fd, &shm->config, &hello, shm->segment_fd, ring_fd);
+	/* A peer that is gone may have left data; its hang-up is seen in due course. */
+	if (!ret || ret == -EPIPE || ret == -ECONNRESET)
+		return 0;
+	shm_unwatch(shm, conn->fd);
+	return ret;
+}
+
+int shm_conn_create(struct shm *shm, link_addr to, int fd, struct shm_conn **conn_out)
+{
+	struct shm_conn *conn = malloc(sizeof(*conn));
+	void *ring;
+
+	if (!conn)
+		return -ENOMEM;
+
+	int ring_fd = shm_memory_create("usnic-ring", sizeof(struct shm_ring), &ring);
+
+	if (ring_fd < 0) {
+		free(conn);
+		return ring_fd;
+	}
+	*conn = (struct shm_conn){
+		.link.ops = &conn_ops,
+		.shm = shm,
+		.tx.ring = ring,
+		.fd = fd,
+		.wake_fd = fd,
+		.token = shm->next_token++,
+		.bell = shm->next_bell++ % SHM_BELLS,
+	};
+
+	int ret = fd < 0 ? 0 : say_hello(conn, to, ring_fd);
+
+	close(ring_fd);
+	if (ret) {
+		shm_memory_unmap(ring, sizeof(struct shm_ring));
+		free(conn);
+		return ret;
+	}
+	if (fd < 0)
+		conn->peer = (struct shm_peer){ { .bell = conn->bell }, shm->segment, ring };
+	table_insert(&shm->by_address, &conn->by_address, to);
+	LIST_INSERT_HEAD(&shm->all, conn, all_link);
+	LIST_INSERT_HEAD(&shm->by_bell[conn->bell], conn, bell_link);
+	*conn_out = conn;
+	return 0;
+}
+
+void shm_conn_pair(struct shm_conn *conn, struct shm_peer *peer, int wake_fd)
+{
+	conn->peer = *peer;
+	conn->wake_fd = wake_fd;
+	shm_rx_choose_pull(conn);
+	atomic_store(&conn->peer.ring->attention, SHM_ON_BELL);
+	/* Each side may have written while it had no bell to ring. */
+	shm_ring_bell(conn);
+	atomic_fetch_or(&conn->shm->segment->bells[conn->bell / 64], 1ULL << conn->bell % 64);
+}
+
+void shm_conn_break(struct shm_conn *conn, const char *why)
+{
+	if (!conn->broken)
+		log_warn(EP_DATA, "giving up on local peer %012" PRIx64 ": %s",
+			 conn->by_address.key, why);
+	conn->broken = true;
+	shm_conn_set_busy(conn);
+}
+
+static void read_hello(struct shm_conn *conn)
+{
+	struct shm_peer peer = { 0 };
+	int ret = shm_hello_receive(conn->fd, &conn->shm->config, &peer);
+
+	if (!ret && peer.hello.from != conn->by_address.key) {
+		shm_peer_unmap(&peer);
+		ret = -EPROTO;
+	}
+	if (!ret) {
+		shm_conn_pair(conn, &peer, conn->fd);
+	} else if (ret == -EPIPE) {
+		conn->hung_up = true;
+		/* It may have opened from its side too, and left data there. */
+		conn->shm->door_due = true;
+	} else if (ret != -EAGAIN) {
+		shm_conn_break(conn, strerror(-ret));
+	}
+}
+
+static void read_wake_ups(struct shm_conn *conn)
+{
+	for (int i = 0; i < WAKE_UPS_PER_READ && !conn->hung_up; i++) {
+		char byte;
+		ssize_t length = recv(conn->fd, &byte, 1, 0);
+
+		if (length < 0 && errno != ECONNRESET)
+			return;
+		conn->hung_up = length <= 0;
+	}
+}
+
+void shm_conn_read_socket(struct shm_conn *conn)
+{
+	if (!conn->peer.ring && !conn->lingering)
+		read_hello(conn);
+	if (conn->peer.ring || conn->lingering)
+		read_wake_ups(conn);
+	if (conn->hung_up)
+		shm_conn_set_busy(conn);
+}
+
+static void clear_busy(struct shm_conn *conn)
+{
+	if (conn->busy)
+		LIST_REMOVE(conn, busy_link);
+	conn->busy = false;
+}
+
+/* Make way for another connection to the same address. */
+static void unlist(struct shm_conn *conn)
+{
+	table_remove(&conn->shm->by_address, &conn->by_address);
+	LIST_REMOVE(conn, bell_link);
+	shm_attention_forget(conn);
+	conn->lingering = true;
+}
+
+void shm_conn_free(struct shm_conn *conn)
+{
+	if (!conn->lingering)
+		unlist(conn);
+	clear_busy(conn);
+	LIST_REMOVE(conn, all_link);
+	shm_tx_release_blocks(conn, UINT64_MAX);
+	if (!shm_conn_is_loop(conn)) {
+		shm_hang_up(conn->shm, conn->fd);
+		if (conn->wake_fd != conn->fd)
+			shm_hang_up(conn->shm, conn->wake_fd);
+		shm_peer_unmap(&conn->peer);
+	}
+	shm_memory_unmap(conn->tx.ring, sizeof(struct shm_ring));
+	free(conn);
+}
+
+void shm_conn_end(struct shm_conn *conn, enum link_end why)
+{
+	const struct link_upcalls *upcalls = conn->shm->config.upcalls;
+	bool cut_short = conn->shm->destroying && conn->tx.unwritten;
+
+	if (conn->state == SHM_OPEN || conn->state == SHM_CLOSING)
+		set_state(conn, why == LINK_CLOSED && !cut_short ? SHM_CLOSED : SHM_ABORTED);
+	unlist(conn);
+	upcalls->ending(&conn->link, why);
+	shm_tx_return_undelivered(conn);
+	upcalls->ended(&conn->link);
+
+	if (!conn->tx.block_count || conn->hung_up || conn->shm->destroying ||
+	    shm_conn_is_loop(conn)) {
+		shm_conn_free(conn);
+		return;
+	}
+	/* The blocks stay the peer's until it hangs up too. */
+	clear_busy(conn);
+	shutdown(conn->fd, SHUT_WR);
+	if (conn->wake_fd != conn->fd)
+		shutdown(conn->wake_fd, SHUT_WR);
+}
+
+/* Whether the connection is over, given the peer's state before the last drain. */
+static bool is_over(const struct shm_conn *conn, uint32_t peer_state, enum link_end *why)
+{
+	if (conn->broken || conn->state == SHM_ABORTED || peer_state >= SHM_ABORTED)
+		*why = LINK_BROKEN;
+	else if (peer_state == SHM_CLOSED ||
+		 (conn->state != SHM_OPEN && (!conn->tx.first || peer_state == SHM_CLOSING)))
+		*why = LINK_CLOSED;
+	else if (conn->replaced)
+		*why = LINK_RESTARTED;
+	else if (conn->hung_up)
+		*why = LINK_REFUSED;
+	else
+		return false;
+	return true;
+}
+
+bool shm_conn_serve(struct shm_conn *conn)
+{
+	uint32_t peer_state = SHM_OPEN;
+	bool happened = false;
+	enum link_end why;
+
+	if (conn->lingering) {
+		shm_conn_free(conn);
+		return false;
+	}
+	if (conn->peer.ring) {
+		peer_state = atomic_load(&conn->peer.ring->state);
+		happened = shm_rx_drain(conn, is_over(conn, peer_state, &why));
+		if (happened)
+			shm_attention_heard(conn);
+	} else if (atomic_load(&conn->tx.ring->attention) != SHM_UNSEEN) {
+		conn->shm->peers_due = true;
+	}
+	happened |= shm_tx_progress(conn);
+	if (is_over(conn, peer_state, &why)) {
+		shm_conn_end(conn, why);
+		return true;
+	}
+	if (!conn->tx.first && !conn->tx.block_count && !shm_conn_has_input(conn))
+		clear_busy(conn);
+	return happened;
+}
+
+bool shm_conn_has_work(const struct shm_conn *conn)
+{
+	enum link_end why;
+
+	/* A change in the peer's state comes with a bell. */
+	return is_over(conn, SHM_OPEN, &why) || shm_conn_has_input(conn) || shm_tx_ready(conn);
+}

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The local sockets over which endpoints find each other and trade memory. No
+ * call blocks. Errors are negative errnos, not logged.
+ */
+#ifndef USNIC_SHM_HANDSHAKE_H
+#define USNIC_SHM_HANDSHAKE_H
+
+#include <sys/socket.h>
+#include <sys/types.h>
+#include <sys/un.h>
+
+#include "usnic/shm/layout.h"
+#include "usnic/shm/shm.h"
+
+/* Each side's first packet. The descriptors of its segment and its ring go with it. */
+struct shm_hello {
+	uint32_t version;
+	uint32_t bell; /* the bit to set in the sender's segment */
+	link_addr from;
+	link_addr to;
+	/* A word of the sender's private memory, by which a pull recognises the process. */
+	uint64_t token;
+	uint64_t token_address;
+	uint8_t proof[16]; /* a hash of the above under the job key */
+};
+
+/* What a checked hello gave us. The mappings are NULL until then. */
+struct shm_peer {
+	struct shm_hello hello;
+	struct shm_segment *segment;
+	struct shm_ring *ring;
+};
+
+/* The abstract name of the endpoint at @address; returns its length. */
+socklen_t shm_socket_name(const struct shm_config *config, link_addr address,
+			  struct sockaddr_un *name);
+
+/* These two return a socket. Dialling gives -ENOENT unless our own user listens. */
+int shm_socket_listen(const struct shm_config *config);
+int shm_socket_dial(const struct shm_config *config, link_addr to);
+
+/* The process at the other end: 0 if outside our pid namespace, -EACCES if another user's. */
+pid_t shm_socket_process(int fd);
+
+/* Whether that process has exited, even if a child of it keeps the socket open. */
+bool shm_socket_orphaned(int fd);
+
+bool shm_socket_hung_up(int fd);
+
+/* Completes @hello's version, from and proof. */
+int shm_hello_send(int fd, const struct shm_config *config, struct shm_hello *hello, int segment_fd,
+		   int ring_fd);
+
+/*
+ * Check a hello and map its memory. Returns -EAGAIN if none has come, -EPIPE if
+ * none will, and -EPROTO if it is wrong. After other errors it can be read again.
+ */
+int shm_hello_receive(int fd, const struct shm_config *config, struct shm_peer *peer);
+
+void shm_peer_unmap(struct shm_peer *peer);
+
+#endif
