@@ -25,8 +25,9 @@ include usd/Makefile.inc
 include usnic/Makefile.inc
 include test/Makefile.inc
 
-EXTRA_DIST += .clang-format .clang-tidy .shellcheckrc scripts/lint scripts/net-fault \
-	scripts/on-host scripts/testnet
+EXTRA_DIST += .clang-format .clang-tidy .shellcheckrc scripts/bench scripts/common.sh \
+	scripts/lint scripts/net-fault scripts/on-host scripts/packages scripts/run-mpi \
+	scripts/setup scripts/testnet
 
 # For scripts/lint. A directory whose sources need more flags adds them to LINT_CPPFLAGS.
 .PHONY: lint-flags

@@ -1,0 +1,28 @@
+bench_sources = test/bench/bench.h test/bench/incast.c test/bench/main.c test/bench/meet.c \
+	test/bench/pair.c test/bench/payload.c test/bench/payload.h
+
+check_PROGRAMS += test/bench/fabric
+test_bench_fabric_SOURCES = $(bench_sources) test/bench/crowd.c test/bench/fabric.c \
+	test/bench/fabric.h test/bench/node.c
+test_bench_fabric_LDADD = $(FABRIC_LIBS)
+
+# Only scripts/bench needs these two, and with them UCX and libxdp.
+EXTRA_PROGRAMS = test/bench/bare test/bench/ucx
+CLEANFILES += $(EXTRA_PROGRAMS)
+test_bench_bare_SOURCES = $(bench_sources) test/bench/bare.c test/bench/bare.h \
+	test/bench/bare_udp.c test/bench/bare_xdp.c
+test_bench_bare_LDADD = $(XDP_LIBS)
+test_bench_ucx_SOURCES = $(bench_sources) test/bench/ucx.c
+test_bench_ucx_LDADD = -lucp -lucs
+
+.PHONY: bench-programs
+bench-programs: test/bench/fabric $(EXTRA_PROGRAMS)
+
+check_PROGRAMS += test/bench/payload_test
+TESTS += test/bench/payload_test
+test_bench_payload_test_SOURCES = test/bench/payload_test.c test/bench/payload.c
+test_bench_payload_test_LDADD = $(CMOCKA_LIBS)
+
+EXTRA_DIST += test/bench/pyproject.toml test/bench/race/__init__.py test/bench/race/__main__.py \
+	test/bench/race/report.py test/bench/race/rows.py test/bench/race/trials.py \
+	test/bench/run-ranks

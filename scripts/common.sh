@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# shellcheck shell=bash
+# Shared by the scripts in this directory and by the tests.
+
+top=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+PATH=$top/scripts:$PATH:/usr/sbin:/sbin
+
+# Where scripts/setup keeps conda-forge's packages, a directory for each environment.
+export USNIC_TOOLS=${USNIC_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/usnic}
+
+die() {
+	echo "${0##*/}: $*" >&2
+	exit 1
+}
+
+# have_tools ENVIRONMENT
+have_tools() {
+	[[ -e $USNIC_TOOLS/$1/.complete ]]
+}
+
+# configure_in DIRECTORY [CONFIGURE ARGUMENT]...: does nothing where that has been done.
+configure_in() {
+	[[ ! -f $1/Makefile ]] || return 0
+	[[ -x $top/configure ]] || "$top/autogen.sh" || return
+	mkdir -p "$1"
+	(cd "$1" && "$top/configure" --quiet "${@:2}")
+}

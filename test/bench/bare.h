@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The kernel's paths with no protocol on top: what any transport built on them can hope for. */
+#ifndef TEST_BENCH_BARE_H
+#define TEST_BENCH_BARE_H
+
+#include <sys/uio.h>
+
+#include "test/bench/bench.h"
+
+#define BARE_PACKET 1472 /* the UDP payload at MTU 1500 */
+
+/* Carries bytes in order between two ranks, and relies on the network to lose nothing. */
+struct wire {
+	void (*open)(void);
+	/* Both return the number of bytes moved, 0 if they would have to wait. */
+	size_t (*write)(struct iovec *iov, size_t count, size_t bytes);
+	size_t (*read)(struct iovec *iov, size_t count);
+	void (*close)(void);
+	size_t max_bytes;    /* in one write */
+	size_t max_messages; /* in one write */
+};
+
+extern const struct wire udp_wire, udp_gso_wire, xdp_wire;
+
+#endif

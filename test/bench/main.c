@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <err.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "test/bench/bench.h"
+
+#define MAX_SIZE (64 << 20)
+#define PAGE 4096
+
+struct options options = { .iface = "eth0", .ranks = 2, .duration = 300000000 };
+struct tally tally;
+
+static const char usage[] =
+	"Usage: PROGRAM [OPTION]... pingpong|stream|burst|incast SIZE...\n"
+	"Start one process for each rank; rank 0 prints the results.\n"
+	"  --transport NAME   rdm, msg or dgram (fabric); tcp (ucx); udp, udp-gso or xdp (bare)\n"
+	"  --provider NAME    the exact libfabric provider\n"
+	"  --directory DIR    where the ranks meet: empty, and visible to all\n"
+	"  --rank N           (default 0)\n"
+	"  --ranks N          (default 2; more only for incast)\n"
+	"  --address IP       this rank's address\n"
+	"  --iface NAME       for xdp and UCX (default eth0)\n"
+	"  --milliseconds N   timed part of each size (default 300)\n"
+	"  --crowd N          rdm: first meet N more peers and post N receives that never match\n";
+
+static const struct pattern {
+	const char *name;
+	void (*run)(const struct transport *net, size_t size);
+} patterns[] = {
+	{ "pingpong", run_pingpong },
+	{ "stream", run_stream },
+	{ "burst", run_burst },
+	{ "incast", run_incast },
+};
+
+uint64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+void sleep_ns(uint64_t ns)
+{
+	nanosleep(&(struct timespec){ .tv_sec = ns / 1000000000, .tv_nsec = ns % 1000000000 },
+		  NULL);
+}
+
+void *allocate(size_t size)
+{
+	void *memory = aligned_alloc(PAGE, (size + PAGE - 1) / PAGE * PAGE);
+
+	if (!memory)
+		err(1, "cannot allocate %zu bytes", size);
+	return memset(memory, 0, size);
+}
+
+static long number(const char *text, long least, long most)
+{
+	char *end;
+	long value = strtol(text, &end, 10);
+
+	if (end == text || *end || value < least || value > most)
+		errx(2, "'%s' is not a number from %ld to %ld", text, least, most);
+	return value;
+}
+
+static void parse_options(int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "transport", required_argument, NULL, 't' },
+		{ "provider", required_argument, NULL, 'p' },
+		{ "directory", required_argument, NULL, 'd' },
+		{ "rank", required_argument, NULL, 'r' },
+		{ "ranks", required_argument, NULL, 'n' },
+		{ "address", required_argument, NULL, 'a' },
+		{ "iface", required_argument, NULL, 'i' },
+		{ "milliseconds", required_argument, NULL, 'm' },
+		{ "crowd", required_argument, NULL, 'c' },
+		{ "help", no_argument, NULL, 'h' },
+		{ 0 },
+	};
+	int option;
+
+	while ((option = getopt_long(argc, argv, "", known, NULL)) != -1) {
+		switch (option) {
+		case 't':
+			options.transport = optarg;
+			break;
+		case 'p':
+			options.provider = optarg;
+			break;
+		case 'd':
+			options.directory = optarg;
+			break;
+		case 'r':
+			options.rank = number(optarg, 0, MAX_RANKS - 1);
+			break;
+		case 'n':
+			options.ranks = number(optarg, 2, MAX_RANKS);
+			break;
+		case 'a':
+			options.address = optarg;
+			break;
+		case 'i':
+			options.iface = optarg;
+			break;
+		case 'm':
+			options.duration = number(optarg, 1, 600000) * 1000000;
+			break;
+		case 'c':
+			options.crowd = number(optarg, 0, 20000);
+			break;
+		default:
+			fputs(usage, option == 'h' ? stdout : stderr);
+			exit(option == 'h' ? 0 : 2);
+		}
+	}
+	if (!options.transport || !options.directory || argc - optind < 2)
+		errx(2, "need --transport, --directory, a pattern and a size; see --help");
+	if (options.rank >= options.ranks)
+		errx(2, "--rank must be below --ranks");
+}
+
+static const struct pattern *find_pattern(const char *name)
+{
+	for (size_t i = 0; i < sizeof(patterns) / sizeof(*patterns); i++)
+		if (strcmp(patterns[i].name, name) == 0)
+			return &patterns[i];
+	errx(2, "there is no pattern '%s'", name);
+}
+
+int main(int argc, char **argv)
+{
+	const struct pattern *pattern;
+	const struct transport *net;
+
+	parse_options(argc, argv);
+	pattern = find_pattern(argv[optind]);
+	net = transport_find(options.transport);
+	if (!net)
+		errx(2, "this program has no transport '%s'", options.transport);
+	if (options.ranks > 2 && pattern->run != run_incast)
+		errx(2, "%s takes two ranks", pattern->name);
+	setlinebuf(stdout);
+
+	net->open();
+	meet_barrier("ready", net->poll);
+	for (int i = optind + 1; i < argc; i++)
+		pattern->run(net, number(argv[i], 1, MAX_SIZE));
+	meet_barrier("done", net->poll);
+	net->close();
+	return 0;
+}

@@ -1,0 +1,147 @@
+# SPDX-License-Identifier: BSD-2-Clause
+"""The contestants, and the rows of the table with their targets."""
+
+from dataclasses import dataclass, replace
+
+from .trials import Contestant, Course
+
+KIB = 1 << 10
+MIB = 1 << 20
+ON_XDP = (("FI_USNIC_DRIVER", "xdp"),)
+SMALL_BUFFER = (("FI_USNIC_RCVBUF", "212992"),)
+
+SOCK = Contestant("sock", "fabric", "rdm", "usnic")
+XDP = replace(SOCK, name="xdp", settings=ON_XDP)
+SOCK_MSG = replace(SOCK, name="sock-msg", transport="msg")
+SOCK_DGRAM = replace(SOCK, name="sock-dgram", transport="dgram")
+XDP_DGRAM = replace(XDP, name="xdp-dgram", transport="dgram")
+SOCK_CROWDED = replace(SOCK, name="sock-crowded", crowd=10000)
+SOCK_SMALL = replace(SOCK, name="sock-small-buffer", settings=SMALL_BUFFER)
+LOCAL = replace(SOCK, name="usnic-local")
+
+TCP = Contestant("tcp", "fabric", "rdm", "tcp")
+NET = Contestant("net", "fabric", "rdm", "net", system_libraries=True)
+RXD = Contestant("rxd", "fabric", "rdm", "udp;ofi_rxd")
+UCX = Contestant("ucx", "ucx", "tcp")
+UDP = Contestant("udp", "fabric", "dgram", "udp")
+SHM = Contestant("shm", "fabric", "rdm", "shm")
+PEERS = (TCP, NET, RXD, UCX)
+
+BARE_UDP = Contestant("bare-udp", "bare", "udp", system_libraries=True)
+BARE_GSO = replace(BARE_UDP, name="bare-gso", transport="udp-gso")
+BARE_XDP = replace(BARE_UDP, name="bare-xdp", transport="xdp")
+
+MPI_SOCK = Contestant("mpi-sock", "mpi", "tagged", "usnic")
+MPI_XDP = replace(MPI_SOCK, name="mpi-xdp", settings=ON_XDP)
+MPI_LOCAL = replace(MPI_SOCK, name="mpi-local")
+MPI_TCP = Contestant("mpi-tcp", "mpi", "tcp")
+MPI_SHM = Contestant("mpi-shm", "mpi", "shared-memory")
+
+LOSS = ("--loss=1",)
+ONE_HOST = (1, 1)
+LATENCY = Course("pingpong")
+RATE = Course("stream")
+STREAM_4K = Course("stream", (4 * KIB,))
+STREAM_1M = Course("stream", (MIB,))
+SWEEP = Course("pingpong", tuple(1 << n for n in range(23)), 25)
+STREAM_SWEEP = Course("stream", tuple(1 << n for n in range(2, 21, 3)), 40)
+LOSSY_STREAM = replace(STREAM_1M, network=LOSS, milliseconds=700)
+LOSSY_LATENCY = replace(LATENCY, network=LOSS, milliseconds=1000)
+UNLOSSY_STREAM = replace(STREAM_1M, network=("--loss=0",))
+INCAST = Course("incast", (32 * KIB,), 1500, ("--hosts=16", "--rate=1gbit"), tuple(range(1, 17)))
+NETPIPE = Course("netpipe")
+HPCC = Course("hpcc")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str  # as the trial reports it
+    unit: str
+    lower_is_better: bool
+
+
+MEAN = Metric("mean_us", "µs", True)
+P99 = Metric("p99_us", "µs", True)
+MESSAGES = Metric("million_per_s", "M/s", False)
+BYTES = Metric("gb_per_s", "GB/s", False)
+
+
+@dataclass(frozen=True)
+class Row:
+    """Our figure over the best rival's, at the size where that is worst for us.
+
+    Without rivals, the target applies to our figure itself.
+    """
+
+    name: str
+    title: str
+    course: Course
+    metric: Metric
+    ours: Contestant
+    rivals: tuple[Contestant, ...]
+    target: float | None
+    beside: tuple[Contestant, ...] = ()  # shown, not judged
+    rival_course: Course | None = None
+
+    def trials(self) -> list[tuple[Course, Contestant]]:
+        return [
+            (self.course, self.ours),
+            *((self.rival_course or self.course, rival) for rival in self.rivals),
+            *((self.course, other) for other in self.beside),
+        ]
+
+
+def _on_one_host(course: Course) -> Course:
+    return replace(course, hosts=ONE_HOST)
+
+
+# fmt: off
+ROWS = (
+    Row("latency-xdp", "8 B latency", LATENCY, MEAN, XDP, PEERS, 0.55, (BARE_XDP,)),
+    Row("latency-sock", "8 B latency", LATENCY, MEAN, SOCK, PEERS, 0.85, (BARE_UDP,)),
+    Row("rate-sock", "8 B message rate", RATE, MESSAGES, SOCK, PEERS, 15, (BARE_GSO,)),
+    Row("rate-xdp", "8 B message rate", RATE, MESSAGES, XDP, PEERS, 15, (BARE_XDP,)),
+    Row("stream-4k", "4 KiB stream", STREAM_4K, BYTES, SOCK, PEERS, 6, (BARE_GSO,)),
+    Row("stream-1m", "1 MiB stream", STREAM_1M, BYTES, SOCK, PEERS, 1, (BARE_GSO,)),
+    Row("stream-xdp", "1 MiB stream", STREAM_1M, BYTES, XDP, (BARE_XDP,), 0.8),
+    Row("stream-small-buffer", "1 MiB stream, 212,992-byte receive buffer",
+        STREAM_1M, BYTES, SOCK_SMALL, PEERS, None),
+    Row("sweep-pingpong", "Ping-pong, 1 B to 4 MiB", SWEEP, MEAN, SOCK, PEERS, 1.1,
+        (XDP, BARE_GSO)),
+    Row("sweep-stream", "Stream, 4 B to 1 MiB", STREAM_SWEEP, BYTES, SOCK, PEERS, None,
+        (XDP, BARE_GSO)),
+    Row("loss-kept", "1 MiB stream at 1% loss, against no loss", LOSSY_STREAM, BYTES,
+        SOCK, (SOCK,), 0.8, rival_course=UNLOSSY_STREAM),
+    Row("loss-stream", "1 MiB stream at 1% loss", LOSSY_STREAM, BYTES, SOCK, PEERS, 2),
+    Row("loss-p99", "99th-percentile 8 B latency at 1% loss", LOSSY_LATENCY, P99,
+        SOCK, PEERS, 0.5),
+    Row("crowd", "8 B latency with 10,000 peers and 10,000 unmatched receives", LATENCY, MEAN,
+        SOCK_CROWDED, (SOCK,), 1.1),
+    Row("burst", "Longest delay of a burst whose sender leaves", Course("burst"),
+        Metric("max_us", "µs", True), SOCK, (), 2000),
+    Row("incast-rate", "15 senders through 1 Gbit/s", INCAST,
+        Metric("gbit_per_s", "Gbit/s", False), SOCK, (), 0.7),
+    Row("incast-share", "15 senders: the least one's part of an equal share", INCAST,
+        Metric("least_share", "", False), SOCK, (), 0.5),
+    Row("msg-latency", "MSG 8 B latency, against RDM", LATENCY, MEAN, SOCK_MSG, (SOCK,), 1.1),
+    Row("msg-rate", "MSG 8 B message rate, against RDM", RATE, MESSAGES, SOCK_MSG, (SOCK,), 0.9),
+    Row("msg-stream", "MSG 1 MiB stream, against RDM", STREAM_1M, BYTES, SOCK_MSG, (SOCK,), 0.9),
+    Row("dgram-xdp", "DGRAM 8 B latency", LATENCY, MEAN, XDP_DGRAM, (UDP,), 0.6, (BARE_XDP,)),
+    Row("dgram-sock", "DGRAM 8 B latency", LATENCY, MEAN, SOCK_DGRAM, (UDP,), 1, (BARE_UDP,)),
+    Row("local-latency", "One host: 8 B latency", _on_one_host(LATENCY), MEAN, LOCAL, (SHM,), 1),
+    Row("local-rate", "One host: 8 B message rate", _on_one_host(RATE), MESSAGES,
+        LOCAL, (SHM,), 1),
+    Row("local-stream", "One host: 1 MiB stream", _on_one_host(STREAM_1M), BYTES,
+        LOCAL, (SHM,), 1),
+    Row("netpipe-xdp", "NetPIPE 8 B latency", NETPIPE, MEAN, MPI_XDP, (MPI_TCP,), 0.6),
+    Row("netpipe-sock", "NetPIPE 8 B latency", NETPIPE, MEAN, MPI_SOCK, (MPI_TCP,), 0.9),
+    Row("netpipe-local", "One host: NetPIPE 8 B latency", _on_one_host(NETPIPE), MEAN,
+        MPI_LOCAL, (MPI_SHM,), None),
+    Row("hpcc-latency", "hpcc ring latency", HPCC,
+        Metric("RandomlyOrderedRingLatency_usec", "µs", True), MPI_SOCK, (MPI_TCP,), None),
+    Row("hpcc-bandwidth", "hpcc ring bandwidth", HPCC,
+        Metric("RandomlyOrderedRingBandwidth_GBytes", "GB/s", False), MPI_SOCK, (MPI_TCP,), None),
+    Row("hpcc-random", "hpcc MPIRandomAccess", HPCC,
+        Metric("MPIRandomAccess_GUPs", "GUP/s", False), MPI_SOCK, (MPI_TCP,), None),
+)
+# fmt: on
