@@ -50,6 +50,12 @@ expect_match '^Loss: +0 of 50 ' "$out"
 awk '/^Round trip/ { ordered = 0 < $4 && $4 <= $6 && $6 <= $8 && $8 <= $10 && $10 <= $14 }
 	END { exit !ordered }' "$out" || fail "the percentiles are not in order: $(cat "$out")"
 
+if have_xdp; then
+	client 0 -c 50 -D xdp -W 2000 h2
+	expect_match 'with the xdp driver' "$out"
+	expect_match '^Usable MTU: 1500 ' "$out"
+fi
+
 # filter RULE: all that host 2 drops.
 filter() {
 	on-host 2 nft "add table ip path; flush table ip path;
