@@ -14,10 +14,20 @@ test/model/vic-model-shim.so: $(model_shim_sources) $(srcdir)/test/model/protoco
 		-fPIC -fvisibility=hidden -shared -o $@ $(model_shim_sources) -ldl
 CLEANFILES += test/model/vic-model-shim.so
 
-EXTRA_DIST += docs/vic-model.md scripts/vic-model test/model/shim.c
-
-check_PROGRAMS += test/model/ping-pong test/model/counted-calls
-test_model_ping_pong_SOURCES = test/model/ping-pong.c test/model/endpoint.c test/model/endpoint.h
+check_PROGRAMS += test/model/behaviour test/model/counted-calls test/model/mistake \
+	test/model/ping-pong
+model_hosts = test/model/hosts.c test/model/hosts.h
+model_toy = test/model/toy.c test/model/toy.h $(model_hosts)
+model_endpoint = test/model/endpoint.c test/model/endpoint.h $(model_hosts)
+test_model_behaviour_SOURCES = test/model/behaviour.c $(model_toy)
+test_model_behaviour_LDADD = $(CMOCKA_LIBS)
+test_model_mistake_SOURCES = test/model/mistake.c $(model_toy)
+test_model_ping_pong_SOURCES = test/model/ping-pong.c $(model_endpoint)
 test_model_ping_pong_LDADD = $(FABRIC_LIBS)
-test_model_counted_calls_SOURCES = test/model/counted-calls.c test/model/endpoint.c
+test_model_counted_calls_SOURCES = test/model/counted-calls.c $(model_endpoint)
 test_model_counted_calls_LDADD = $(FABRIC_LIBS)
+
+model_tests = test/model/behaviour.sh test/model/builtin-provider.sh test/model/rules.sh
+TESTS += $(model_tests)
+EXTRA_DIST += $(model_tests) docs/vic-model.md scripts/vic-model test/model/count-instructions \
+	test/model/shim.c

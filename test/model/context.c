@@ -33,15 +33,11 @@ static void check_for_leaks(const struct context *context)
 
 	if (card.options.allow_leaks || card.vanished || (!context->closed && !context->exited))
 		return;
-	LIST_FOREACH(object, &context->objects, entry) {
-		/* libfabric's own provider asks in a form that the kernel refuses. */
-		bool excused = object->kind == OBJECT_CQ && !card.options.strict &&
-			       ((const struct cq *)object)->destroy_tried;
-
-		left[object->kind] += !excused;
-	}
+	LIST_FOREACH(object, &context->objects, entry)
+		left[object->kind]++;
 	if (left[OBJECT_QP] || left[OBJECT_CQ] || left[OBJECT_MR])
-		violation("leak: process %d %s with %u QPs, %u CQs and %u memory regions left",
+		violation("leak: process %d %s with %u QPs, %u CQs and %u memory regions left"
+			  " (see --allow-leaks)",
 			  context->pid, context->closed ? "closed the node" : "exited",
 			  left[OBJECT_QP], left[OBJECT_CQ], left[OBJECT_MR]);
 	else if (card.options.strict && !context->closed && !context->control)

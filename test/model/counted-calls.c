@@ -4,14 +4,13 @@
  * libfabric call that did something. The peer is a kernel socket on host 2, held by this process.
  */
 #include <err.h>
-#include <fcntl.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <rdma/fi_errno.h>
 #include <valgrind/callgrind.h>
 
 #include "test/model/endpoint.h"
+#include "test/model/hosts.h"
 
 #define WARM_UP 8
 #define ROUNDS 256 /* whole laps of the rings, so that work done once a lap counts */
@@ -33,31 +32,6 @@ static bool warm;
 static void record(const char *name)
 {
 	CALLGRIND_DUMP_STATS_AT(warm ? name : "warm-up");
-}
-
-static void enter(const char *host)
-{
-	int fd = open(host, O_RDONLY);
-
-	if (fd < 0 || setns(fd, CLONE_NEWNET))
-		err(1, "%s", host);
-	close(fd);
-}
-
-static int open_peer(void)
-{
-	struct sockaddr_in here = host_address(2), there = host_address(1);
-	struct timeval patience = { .tv_sec = 10 };
-	int sock;
-
-	enter("/run/netns/h2");
-	sock = socket(AF_INET, SOCK_DGRAM, 0);
-	if (bind(sock, (struct sockaddr *)&here, sizeof(here)) ||
-	    connect(sock, (struct sockaddr *)&there, sizeof(there)) ||
-	    setsockopt(sock, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)))
-		err(1, "the peer's socket");
-	enter("/run/netns/h1");
-	return sock;
 }
 
 static size_t complete(struct fid_cq *cq, const char *name)
@@ -111,7 +85,7 @@ int main(int argc, char **argv)
 
 	if (argc != 2)
 		errx(2, "usage: counted-calls prefix|plain");
-	peer = open_peer();
+	peer = open_peer(PORT, PORT);
 	endpoint_open(&endpoint, argv[1], 1, 2);
 	for (unsigned int round = 0; round < WARM_UP + ROUNDS; round++) {
 		warm = round >= WARM_UP;

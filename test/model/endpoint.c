@@ -8,18 +8,11 @@
 
 #include <rdma/fi_errno.h>
 
+#include "test/model/hosts.h"
+
 #define BUFFER_BYTES 16384
 /* Small, so that short tests take every ring round several times. */
 #define QUEUE_SIZE 31
-
-struct sockaddr_in host_address(int host)
-{
-	return (struct sockaddr_in){
-		.sin_family = AF_INET,
-		.sin_port = htons(PORT),
-		.sin_addr.s_addr = htonl(10 << 24 | 77 << 16 | host),
-	};
-}
 
 void check(ssize_t result, const char *what)
 {
@@ -71,7 +64,7 @@ void endpoint_open(struct endpoint *endpoint, const char *mode, int host, int pe
 	bool prefix = !strcmp(mode, "prefix"), blocking = !strcmp(mode, "blocking");
 	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_MSG, .size = 2 * QUEUE_SIZE };
 	struct fi_av_attr av_attr = { .type = FI_AV_MAP };
-	struct sockaddr_in peer = host_address(peer_host);
+	struct sockaddr_in peer = host_address(peer_host, PORT);
 	struct fi_info *info;
 
 	if (!prefix && !blocking && strcmp(mode, "plain") != 0)
@@ -80,7 +73,6 @@ void endpoint_open(struct endpoint *endpoint, const char *mode, int host, int pe
 	*endpoint = (struct endpoint){
 		.info = info,
 		.prefix = prefix ? info->ep_attr->msg_prefix_size : 0,
-		.max_payload = info->ep_attr->max_msg_size,
 	};
 	check(fi_fabric(info->fabric_attr, &endpoint->fabric, NULL), "fi_fabric");
 	check(fi_domain(endpoint->fabric, info, &endpoint->domain, NULL), "fi_domain");

@@ -3,7 +3,6 @@
 #ifndef MODEL_ENDPOINT_H
 #define MODEL_ENDPOINT_H
 
-#include <netinet/in.h>
 #include <stdbool.h>
 
 #include <rdma/fi_domain.h>
@@ -21,11 +20,10 @@ struct endpoint {
 	struct fid_mr *mr;
 	void *descriptor;
 	fi_addr_t peer;
-	size_t prefix, max_payload;
+	size_t prefix;
 	uint8_t *send_buffer, *receive_buffer; /* each starts with the prefix */
 };
 
-struct sockaddr_in host_address(int host);
 void check(ssize_t result, const char *what);
 
 /* @mode is "prefix", "plain", or "blocking": plain, with a descriptor to wait on. */

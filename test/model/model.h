@@ -201,7 +201,6 @@ struct cq {
 	struct object object;
 	uint64_t cookie;
 	struct channel *channel;
-	bool destroy_tried;
 };
 
 struct ring {

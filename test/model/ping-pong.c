@@ -12,6 +12,8 @@
 #include "test/model/endpoint.h"
 
 #define ROUNDS 600
+/* At an MTU of 1500. In prefix mode libfabric's own provider overstates max_msg_size. */
+#define MAX_PAYLOAD 1472
 #define PATIENCE 10 /* seconds */
 
 static struct endpoint endpoint;
@@ -22,7 +24,7 @@ static size_t length_of(unsigned int round)
 {
 	if (round < 100)
 		return round + 1;
-	return endpoint.max_payload - (round - 100) * 37 % endpoint.max_payload;
+	return MAX_PAYLOAD - (round - 100) * 37 % MAX_PAYLOAD;
 }
 
 static void sleep_on(struct fid_cq *cq)
@@ -55,7 +57,7 @@ static size_t await(struct fid_cq *cq, const void *context)
 
 static void post_receive(void)
 {
-	check(fi_recv(endpoint.ep, endpoint.receive_buffer, endpoint.prefix + endpoint.max_payload,
+	check(fi_recv(endpoint.ep, endpoint.receive_buffer, endpoint.prefix + MAX_PAYLOAD,
 		      endpoint.descriptor, FI_ADDR_UNSPEC, endpoint.receive_buffer),
 	      "fi_recv");
 }

@@ -368,22 +368,10 @@ static const struct verb {
 	ANSWERED(DESTROY_QP, destroy_qp, destroy_qp, false),
 };
 
-static void note_refused_destroy(struct command *command)
-{
-	const struct ib_uverbs_destroy_cq *request = command->request;
-	struct cq *cq = object_find(command->context, OBJECT_CQ, request->cq_handle);
-
-	if (cq)
-		cq->destroy_tried = true;
-}
-
 static int run(const struct verb *verb, struct command *command, size_t length, size_t room)
 {
-	if (length < verb->request_length || room < verb->response_length) {
-		if (verb->handler == destroy_cq)
-			note_refused_destroy(command);
+	if (length < verb->request_length || room < verb->response_length)
 		return -ENOSPC;
-	}
 	if (command->context->events[0] < 0 && verb->handler != get_context)
 		return -EINVAL;
 	if (verb->acquires && inject_failure())
