@@ -6,10 +6,10 @@ in_testnet
 programs=$top_builddir/test/model
 device=/sys/class/infiniband/usnic_0
 
-# The test changes host 1's MAC.
-on-host 1 ip link set eth0 address 02:00:00:00:00:02
 on-host 1 vic-model --strict --seed 1 "$programs/behaviour" no
+# That changed host 1's MAC.
 on-host 1 ip link set eth0 address 58:ac:78:f2:8b:de
+on-host 2 ip neighbour flush dev eth0
 on-host 1 vic-model --strict --seed 4 --choose slow-stop=yes "$programs/behaviour" yes
 
 # prints EXPECTED ARGUMENT...
