@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: BSD-2-Clause
 # The VIC model's data path, choices, faults and files.
 . "${top_srcdir:?}/test/support/lib.sh"
-in_testnet
+in_testnet --hosts 2
 programs=$top_builddir/test/model
 device=/sys/class/infiniband/usnic_0
 

@@ -5,7 +5,7 @@
 . "${top_srcdir:?}/test/support/lib.sh"
 library_dir=${LIBFABRIC2_PREFIX-}/lib
 [[ -v LIBFABRIC2_PREFIX ]] || skip "LIBFABRIC2_PREFIX does not name conda-forge's libfabric 2"
-in_testnet
+in_testnet --hosts 2
 make_scratch
 ping_pong=$top_builddir/test/model/ping-pong
 

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: BSD-2-Clause
 # Each rule of the VIC model fails a driver that breaks it, and the model refuses bad usage.
 . "${top_srcdir:?}/test/support/lib.sh"
-in_testnet
+in_testnet --hosts 2
 make_scratch
 mistake=$top_builddir/test/model/mistake
 
