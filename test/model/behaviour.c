@@ -112,7 +112,7 @@ static void rebuild(void)
 
 static int start(void **state)
 {
-	toy_start(&toy);
+	toy_start(&toy, TOY_PORT);
 	return 0;
 }
 
@@ -337,6 +337,24 @@ static void forked_child_may_not_command(void **state)
 	assert_int_equal(status, 0);
 }
 
+static void processes_share_the_card(void **state)
+{
+	pid_t child;
+	int status;
+
+	post_buffer();
+	child = fork();
+	if (!child) {
+		toy_start(&toy, TOY_PORT + 1);
+		send_to_self(300);
+		toy_close(&toy);
+		_exit(0);
+	}
+	expect_receive(FIRST | LAST, 342, ALL_GOOD);
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+}
+
 static void vanished_device_reads_all_ones(void **state)
 {
 	inject("vanish");
@@ -366,6 +384,7 @@ int main(int argc, char **argv)
 		TEST(new_qps_meet_the_faults),
 		TEST(registration_is_checked),
 		TEST(forked_child_may_not_command),
+		TEST(processes_share_the_card),
 		cmocka_unit_test_setup(vanished_device_reads_all_ones, start), /* has to be last */
 	};
 

@@ -29,6 +29,11 @@ prints gone sh -c "vic-model --inject sysfs=iface && ! test -e $device/iface && 
 prints 6 --module Cisco cat $device/intr_per_vf
 prints 1500 cat /sys/class/net/eth0/mtu
 
+# Without the turnaround, a frame to ourselves never arrives.
+status=0
+on-host 1 vic-model --choose turnaround=no timeout 0.3 "$programs/mistake" none || status=$?
+((status == 124)) || fail "status $status from a driver waiting for a frame that cannot come"
+
 # Nested models give each host a card, for a program that changes only its network namespace.
 on-host 1 vic-model --strict on-host 2 vic-model --inject no-vf \
 	nsenter --net=/run/netns/h1 "$programs/mistake" none

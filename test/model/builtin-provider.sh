@@ -3,11 +3,15 @@
 # A driver written for the real card, the usnic provider built into conda-forge's libfabric, passes
 # a checked ping-pong on the model: against itself, and against this provider.
 . "${top_srcdir:?}/test/support/lib.sh"
-library_dir=${LIBFABRIC2_PREFIX-}/lib
-[[ -v LIBFABRIC2_PREFIX ]] || skip "LIBFABRIC2_PREFIX does not name conda-forge's libfabric 2"
+# shellcheck source=scripts/common.sh
+. "$top_srcdir/scripts/common.sh"
+have_tools openmpi5 || skip "conda-forge's libfabric is missing: run scripts/setup openmpi5"
+need_command fi_pingpong
 in_testnet --hosts 2
 make_scratch
 ping_pong=$top_builddir/test/model/ping-pong
+built_in=(env -u FI_PROVIDER_PATH "LD_LIBRARY_PATH=$USNIC_TOOLS/openmpi5/lib"
+	ASAN_OPTIONS=detect_leaks=0)
 
 # side HOST STACK ARGUMENT...: STACK is "sock", or "builtin:MODULE".
 side() {
@@ -21,8 +25,7 @@ side() {
 	builtin:*)
 		version='1\.0'
 		on-host "$1" vic-model --module "${2#*:}" --seed "$seed" --allow-leaks --verbose \
-			env -u FI_PROVIDER_PATH "LD_LIBRARY_PATH=$library_dir" \
-			ASAN_OPTIONS=detect_leaks=0 "$ping_pong" "${@:3}"
+			"${built_in[@]}" "$ping_pong" "${@:3}"
 		;;
 	esac >"$log" 2>&1 || status=$?
 	((status == 0)) || fail "status $status from $*:"$'\n'"$(<"$log")"
@@ -50,3 +53,11 @@ done
 pair blocking builtin:cisco builtin:cisco
 pair prefix builtin:mainline sock
 pair plain sock builtin:cisco
+
+# The same with nothing of ours but the model.
+stock_test=(vic-model --allow-leaks "${built_in[@]}" fi_pingpong -p usnic -e dgram -c -S 1024 -I 200)
+on-host 2 "${stock_test[@]}" &
+await 20 is_listening 2 47592
+on-host 1 "${stock_test[@]}" 10.77.0.2 >"$scratch/1"
+wait $!
+expect_match '^1k +200 +=200 ' "$scratch/1"

@@ -265,7 +265,7 @@ int main(int argc, char **argv)
 {
 	for (size_t i = 0; argc == 2 && i < sizeof(mistakes) / sizeof(*mistakes); i++) {
 		if (!strcmp(argv[1], mistakes[i].name)) {
-			toy_start(&toy);
+			toy_start(&toy, TOY_PORT);
 			mistakes[i].make();
 			toy_close(&toy);
 			return 0;

@@ -65,7 +65,7 @@ int toy_deregister(struct toy *toy, uint32_t handle)
 	return TELL(toy, DEREG_MR, handle);
 }
 
-void toy_open(struct toy *toy)
+void toy_open(struct toy *toy, uint16_t port)
 {
 	struct ib_uverbs_create_cq cq = { .cqe = TOY_CQ_ENTRIES, .comp_channel = -1 };
 	uint32_t response[2] = { 0 };
@@ -76,7 +76,7 @@ void toy_open(struct toy *toy)
 		errx(1, "there is no node");
 	*toy = (struct toy){
 		.node = open(nodes.gl_pathv[0], O_RDWR),
-		.socket = open_bound(1, TOY_PORT),
+		.socket = open_bound(1, port),
 		.memory = mmap(NULL, sizeof(*toy->memory), PROT_READ | PROT_WRITE,
 			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
 	};
@@ -193,9 +193,9 @@ void toy_activate(struct toy *toy)
 	toy_command(toy, UINT8_MAX, &toy->qp, sizeof(toy->qp), NULL, 0);
 }
 
-void toy_start(struct toy *toy)
+void toy_start(struct toy *toy, uint16_t port)
 {
-	toy_open(toy);
+	toy_open(toy, port);
 	need(toy_create_qp(toy), "CREATE_QP");
 	toy_set_up(toy);
 	toy_activate(toy);

@@ -72,10 +72,10 @@ struct toy {
 };
 
 /* These exit on failure. */
-void toy_open(struct toy *toy);	    /* all but the QP */
-void toy_set_up(struct toy *toy);   /* the rings of a new QP */
-void toy_activate(struct toy *toy); /* to RTS, then waits for the queues to run */
-void toy_start(struct toy *toy);    /* all three, and the QP between */
+void toy_open(struct toy *toy, uint16_t port);	/* all but the QP */
+void toy_set_up(struct toy *toy);		/* the rings of a new QP */
+void toy_activate(struct toy *toy);		/* to RTS, then waits for the queues to run */
+void toy_start(struct toy *toy, uint16_t port); /* all three, and the QP between */
 void toy_destroy_qp(struct toy *toy);
 void toy_close(struct toy *toy);
 
@@ -87,7 +87,7 @@ int toy_deregister(struct toy *toy, uint32_t handle);
 int toy_create_qp(struct toy *toy); /* -EBADMSG for a bad magic, -ERANGE for a bad table */
 int toy_modify(struct toy *toy, int state);
 
-/* Builds a frame to the toy's own port in memory->out, and returns its length. */
+/* Builds a frame from and to TOY_PORT on this host in memory->out, and returns its length. */
 uint16_t toy_frame(struct toy *toy, uint16_t payload);
 void toy_send(struct toy *toy, const void *buffer, uint16_t length, uint16_t flags);
 void toy_receive(struct toy *toy, void *buffer, uint16_t length);
