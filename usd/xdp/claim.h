@@ -19,7 +19,7 @@ int usd_xdp_claim(int ifindex, int what);
 bool usd_xdp_has_users(int ifindex);
 
 /*
- * Pause before another try at something that another process is letting go of.
+ * Pause before another try at something that another process or the kernel is finishing.
  * Start with *@tries at 0. Returns false after about two seconds.
  */
 bool usd_xdp_retry(unsigned int *tries);

@@ -10,6 +10,7 @@
 #include "usd/log.h"
 #include "usd/neighbour.h"
 #include "usd/sock/sock.h"
+#include "usd/xdp/claim.h"
 
 #define DEFAULT_RECV_DEPTH 1024
 
@@ -62,12 +63,25 @@ static void free_queue(struct xdp_queue *queue)
 	free(queue);
 }
 
+/* What usd_send() has taken may still be in the ring, where closing would lose it. */
+static void finish_sending(struct xdp_queue *queue)
+{
+	unsigned int tries = 0;
+
+	while (xsk_prod_nb_free(&queue->port.channel->tx, XDP_SEND_RING) < XDP_SEND_RING) {
+		int stalled = usd_xdp_flush(queue);
+
+		if ((stalled && stalled != -EAGAIN) || !usd_xdp_retry(&tries))
+			return;
+	}
+}
+
 static void queue_close(struct usd_queue *base)
 {
 	struct xdp_queue *queue = xdp_queue_of(base);
 
-	if (queue->stalled && !queue->port.inherited)
-		usd_xdp_flush(queue);
+	if (!queue->port.inherited)
+		finish_sending(queue);
 	usd_xdp_port_close(&queue->port);
 	free_queue(queue);
 }

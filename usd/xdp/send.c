@@ -108,6 +108,12 @@ static const uint8_t *next_hop(struct xdp_queue *queue, const struct usd_tx *tx)
 	return usd_neighbour_lookup(queue->neighbours, tx->to.ipaddr_be, largest);
 }
 
+/* A ring that is merely behind is a full queue, not an error. */
+static int refusal(const struct xdp_queue *queue)
+{
+	return queue->stalled == -EAGAIN ? 0 : queue->stalled;
+}
+
 /* Returns 1, 0 if there is no room for now, or an error. */
 static int send_entry(struct xdp_queue *queue, const struct usd_tx *tx, bool *unflushed)
 {
@@ -115,13 +121,13 @@ static int send_entry(struct xdp_queue *queue, const struct usd_tx *tx, bool *un
 
 	if (!mac || !write_entry(queue, tx, mac)) {
 		/* That makes room, and keeps the kernel's datagrams from overtaking ours. */
-		if (*unflushed)
+		if (mac || *unflushed)
 			usd_xdp_flush(queue);
 		*unflushed = false;
 		if (!mac)
 			return queue->companion->ops->send(queue->companion, tx, 1);
 		if (!write_entry(queue, tx, mac))
-			return 0;
+			return refusal(queue);
 	}
 	*unflushed = true;
 	return 1;
@@ -137,7 +143,7 @@ int usd_xdp_send(struct usd_queue *base, const struct usd_tx *tx, unsigned int c
 	if (queue->port.inherited || queue->device_gone)
 		return -ENODEV;
 	if (queue->stalled && usd_xdp_flush(queue))
-		return queue->stalled == -EAGAIN ? 0 : queue->stalled;
+		return refusal(queue);
 	for (taken = 0; taken < count; taken++) {
 		ret = send_entry(queue, &tx[taken], &unflushed);
 		if (ret <= 0)
