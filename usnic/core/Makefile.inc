@@ -27,5 +27,6 @@ libusnic_internal_la_SOURCES += \
 	usnic/core/waitable.c usnic/core/waitable.h \
 	usnic/core/waker.c usnic/core/waker.h \
 	usnic/ep/dgram.c usnic/ep/dgram.h \
+	usnic/ep/dgram_complete.c \
 	usnic/ep/dgram_copy.c \
 	usnic/ep/dgram_msg.c

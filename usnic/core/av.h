@@ -34,7 +34,7 @@ static inline fi_addr_t av_find(const struct usnic_av *av, link_addr addr)
 struct usnic_av *av_of(struct fid *fid);
 
 /* fi_av_open(). Takes the guard itself. */
-int usnic_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
+int usnic_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
 		  void *context);
 
 #endif

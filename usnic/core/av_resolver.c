@@ -22,10 +22,9 @@ struct av_resolver {
 	TAILQ_HEAD(, av_request) requests;
 };
 
-/* Returns true once every host has answered or failed to. */
+/* Returns true once every host has answered or failed to. libusd logs the failures. */
 static bool resolve(struct usnic_domain *domain, struct av_request *request)
 {
-	char text[ADDRESS_TEXT_SIZE];
 	uint32_t last_host = 0;
 	int last_err = 0;
 	bool settled = true;
@@ -40,12 +39,7 @@ static bool resolve(struct usnic_domain *domain, struct av_request *request)
 			last_err = -usd_resolve(domain->device, host, NULL);
 		last_host = host;
 		outcome->err = last_err;
-		if (last_err == FI_EINPROGRESS)
-			settled = false;
-		else if (last_err)
-			log_warn(AV, "cannot insert %s: %s from %s",
-				 address_text(outcome->addr, text), fi_strerror(last_err),
-				 domain->attrs.name);
+		settled = settled && last_err != FI_EINPROGRESS;
 	}
 	return settled;
 }

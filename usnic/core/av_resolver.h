@@ -27,8 +27,8 @@ struct av_request {
 	struct av_outcome outcomes[];
 };
 
-/* Sets av->resolver. Logs its error. */
-int av_resolver_open(struct usnic_av *av, struct fid *eq);
+/* Sets av->resolver, which reports on the EQ @fid. Logs its error. */
+int av_resolver_open(struct usnic_av *av, struct fid *fid);
 
 /* Drops the requests in progress. */
 void av_resolver_close(struct av_resolver *resolver);

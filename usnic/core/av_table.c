@@ -25,7 +25,7 @@ static void chain(struct av_table *table, uint32_t index)
 /* Only a table without vacancies grows. Its four arrays share one allocation. */
 static bool grow(struct av_table *table)
 {
-	size_t words = (size_t)table->capacity / WORD_BITS * 3 / 2 + 1;
+	size_t words = MAX(((size_t)table->capacity / WORD_BITS * 3 + 1) / 2, 1);
 	size_t capacity = MIN(words * WORD_BITS, MAX_CAPACITY);
 
 	if (capacity == table->capacity)

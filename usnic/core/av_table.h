@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The addresses of an AV, by index and by value. An address costs 16 bytes, and at
- * most half as much again in slack. The owner serialises all calls.
+ * The addresses of an AV, by index and by value. An address costs 16 bytes, and the
+ * table grows by half. The owner serialises all calls.
  */
 #ifndef USNIC_CORE_AV_TABLE_H
 #define USNIC_CORE_AV_TABLE_H

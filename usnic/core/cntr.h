@@ -35,7 +35,7 @@ static inline void cntr_count(struct usnic_cntr *cntr, bool failed)
 }
 
 /* fi_cntr_open(). Takes the guard itself. */
-int usnic_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr,
+int usnic_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,
 		    void *context);
 
 #endif

@@ -90,7 +90,7 @@ void cq_write_error(struct usnic_cq *cq, const struct fi_cq_tagged_entry *entry,
 		    const struct cq_error *error);
 
 /* fi_cq_open(). Takes the guard itself. */
-int usnic_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+int usnic_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
 		  void *context);
 
 #endif

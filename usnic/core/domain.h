@@ -48,7 +48,7 @@ void domain_hold(struct usnic_domain *domain);
 void domain_release(struct usnic_domain *domain);
 
 /* fi_domain(). */
-int usnic_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+int usnic_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
 		      void *context);
 
 /* Reduce an auth_key of any allowed size to a job key. Logs and gives -FI_EINVAL otherwise. */

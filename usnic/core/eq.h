@@ -18,7 +18,7 @@ void eq_release(struct usnic_eq *eq, const struct fid *owner);
  * Queue a connection event. On success @info, which may be NULL, passes to the
  * reader, or is freed with an unread event. Returns -FI_ENOMEM.
  */
-int eq_write_cm(struct usnic_eq *eq, uint32_t event, struct fid *fid, struct fi_info *info,
+int eq_write_cm(struct usnic_eq *eq, uint32_t type, struct fid *fid, struct fi_info *info,
 		const void *data, size_t size);
 
 /*
@@ -29,7 +29,7 @@ int eq_write_cm(struct usnic_eq *eq, uint32_t event, struct fid *fid, struct fi_
 int eq_write_error(struct usnic_eq *eq, const struct fi_eq_err_entry *error);
 
 /* Queue the completion of a control operation. Returns -FI_ENOMEM. */
-int eq_write_entry(struct usnic_eq *eq, uint32_t event, const struct fi_eq_entry *entry);
+int eq_write_entry(struct usnic_eq *eq, uint32_t type, const struct fi_eq_entry *entry);
 
 /*
  * For a writer that works when the EQ is read: it adds an engine to the feed of
@@ -37,11 +37,11 @@ int eq_write_entry(struct usnic_eq *eq, uint32_t event, const struct fi_eq_entry
  * domain's guard in the lock order, and writes with the calls below.
  */
 struct waitable *eq_waitable(struct usnic_eq *eq);
-int eq_write_entry_guarded(struct usnic_eq *eq, uint32_t event, const struct fi_eq_entry *entry);
+int eq_write_entry_guarded(struct usnic_eq *eq, uint32_t type, const struct fi_eq_entry *entry);
 int eq_write_error_guarded(struct usnic_eq *eq, const struct fi_eq_err_entry *error);
 
 /* fi_eq_open(). */
-int usnic_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
+int usnic_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
 		  void *context);
 
 #endif

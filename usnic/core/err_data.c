@@ -46,6 +46,6 @@ const char *err_data_describe(int prov_errno, const void *data, char *buf, size_
 	if (!buf || !len)
 		return text;
 	if (buf != text)
-		(void)snprintf(buf, len, "%s", text);
+		snprintf(buf, len, "%s", text);
 	return buf;
 }

@@ -45,7 +45,7 @@ uint32_t fabric_api_version(const struct usnic_fabric *fabric);
 
 /* fi_fabric(). @constructors must outlive the fabric. */
 int usnic_fabric_open(const struct usnic_constructors *constructors, struct fi_fabric_attr *attr,
-		      struct fid_fabric **fabric, void *context);
+		      struct fid_fabric **opened, void *context);
 
 /* Stop every helper thread for good, so that the provider's code can be unloaded. */
 void usnic_core_cleanup(void);

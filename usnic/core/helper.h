@@ -8,7 +8,7 @@
 struct helper;
 
 /* Needs the poller's guard. Logs its error. */
-int helper_start(struct poller *poller, struct helper **helper);
+int helper_start(struct poller *poller, struct helper **started);
 
 /* Ends the thread and frees @helper. Call it without the guard, before poller_fini(). */
 void helper_stop(struct helper *helper);

@@ -44,7 +44,7 @@ int mr_acquire(struct usnic_domain *domain, uint64_t key, uint64_t addr, uint64_
 	    length > mr->length - offset)
 		return -FI_EACCES;
 	use->mr = mr;
-	use->start = (void *)(mr->start + offset); /* NOLINT(performance-no-int-to-ptr) */
+	use->start = (void *)(mr->start + offset);
 	LIST_INSERT_HEAD(&mr->uses, use, entry);
 	return 0;
 }
@@ -128,7 +128,8 @@ static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	/* A region serves every endpoint of its domain anyway. */
 	if (bound && bound->fclass == FI_CLASS_EP)
 		return 0;
-	if (!waitable || bound->fclass != FI_CLASS_CNTR || waitable->poller != &mr->domain->poller)
+	if (!bound || !waitable || bound->fclass != FI_CLASS_CNTR ||
+	    waitable->poller != &mr->domain->poller)
 		return log_error(-FI_EINVAL, MR, "a region binds only to a counter of its domain");
 	if (flags != FI_REMOTE_WRITE)
 		return log_error(-FI_EBADFLAGS, MR,

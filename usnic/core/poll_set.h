@@ -6,6 +6,6 @@
 #include <rdma/fi_domain.h>
 
 /* fi_poll_open(). */
-int poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set);
+int poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **opened);
 
 #endif

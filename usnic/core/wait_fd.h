@@ -18,7 +18,7 @@ struct wait_fd {
 };
 
 /* Logs its error. It watches no engine until armed, for that slows every arrival. */
-int wait_fd_open(struct wait_fd **wait_fd);
+int wait_fd_open(struct wait_fd **opened);
 void wait_fd_close(struct wait_fd *wait_fd);
 
 /* Watch @feed's engines. Returns -FI_EBUSY if they want to be polled first. */

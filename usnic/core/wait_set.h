@@ -6,11 +6,11 @@
 #include "usnic/core/waitable.h"
 
 /* Logs its error. */
-int wait_set_join(struct fid_wait *set, struct waitable *member);
+int wait_set_join(struct fid_wait *fid, struct waitable *member);
 void wait_set_leave(struct waitable *member);
 
 /* fi_wait_open() and fi_trywait(). */
-int wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, struct fid_wait **set);
+int wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, struct fid_wait **opened);
 int usnic_trywait(struct fid_fabric *fabric, struct fid **fids, int count);
 
 #endif

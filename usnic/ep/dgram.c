@@ -183,21 +183,21 @@ static int init(struct dgram_ep *ep, struct usnic_domain *domain, const struct f
 	return ret;
 }
 
-int dgram_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened, void *context)
+int dgram_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context)
 {
-	struct usnic_domain *domain = domain_of(fid);
-	struct dgram_ep *ep = calloc(1, sizeof(*ep));
+	struct guard *guard = &domain_of(domain)->guard;
+	struct dgram_ep *dgram = calloc(1, sizeof(*dgram));
 
-	if (!ep)
+	if (!dgram)
 		return -FI_ENOMEM;
-	guard_take(&domain->guard);
+	guard_take(guard);
 
-	int ret = init(ep, domain, info, context);
+	int ret = init(dgram, domain_of(domain), info, context);
 
-	guard_release(&domain->guard);
+	guard_release(guard);
 	if (ret)
-		free(ep);
+		free(dgram);
 	else
-		*opened = &ep->base.fid;
+		*ep = &dgram->base.fid;
 	return ret;
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A DGRAM endpoint. dgram.c is its life cycle and dgram_msg.c posts and completes
- * operations; neither moves a byte. That is the job of a dgram_path, of which
- * dgram_copy.c is the one for libusd's copying queues.
+ * A DGRAM endpoint. dgram.c is its life cycle, dgram_msg.c posts operations and
+ * dgram_complete.c completes them. None moves a byte: that is the job of a
+ * dgram_path, of which dgram_copy.c is the one for libusd's copying queues.
  *
  * Calls need the domain's guard.
  */
@@ -59,7 +59,7 @@ struct dgram_path {
 
 	/*
 	 * Offer @op while no other send is posted. Returns 1 if it is done with, 0 to
-	 * have it posted, or an error for the caller.
+	 * have it posted, or an error, logged, for the caller.
 	 */
 	int (*send_now)(struct dgram_ep *ep, const struct dgram_op *op);
 
@@ -74,6 +74,9 @@ void dgram_sent(struct dgram_ep *ep, struct dgram_op *op, int error);
 void dgram_received(struct dgram_ep *ep, struct dgram_op *op, size_t datagram_length,
 		    link_addr from);
 void dgram_recv_failed(struct dgram_ep *ep, struct dgram_op *op, int error);
+
+/* Complete a send without taking it off a list. */
+void dgram_report_send(struct dgram_ep *ep, const struct dgram_op *op, int error);
 
 /* Returns -FI_ENOMEM; dgram_sides_fini() must follow either way. It reports nothing. */
 int dgram_sides_init(struct dgram_ep *ep);

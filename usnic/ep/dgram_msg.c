@@ -1,12 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Posting and completing a DGRAM endpoint's sends and receives. */
+/* Posting a DGRAM endpoint's sends and receives. */
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "usnic/address.h"
 #include "usnic/core/av.h"
-#include "usnic/core/cntr.h"
 #include "usnic/core/cq.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/ep/dgram.h"
@@ -38,11 +35,28 @@ static int side_init(struct dgram_side *side, size_t size)
 	return side->all ? 0 : -FI_ENOMEM;
 }
 
+/* Enough for a burst of FI_MORE. Only a queue that stays full makes the pool grow later. */
+static bool stock_copies(struct pool *pool)
+{
+	void *copies[MAX_HELD];
+	bool stocked = true;
+
+	for (int i = 0; i < MAX_HELD; i++)
+		copies[i] = pool_get(pool);
+	for (int i = 0; i < MAX_HELD; i++) {
+		if (copies[i])
+			pool_put(pool, copies[i]);
+		else
+			stocked = false;
+	}
+	return stocked;
+}
+
 int dgram_sides_init(struct dgram_ep *ep)
 {
 	pool_init(&ep->copies, ep->inject_size);
 	if (side_init(&ep->tx, ep->base.tx.size) || side_init(&ep->rx, ep->base.rx.size) ||
-	    !pool_grow(&ep->copies))
+	    !stock_copies(&ep->copies))
 		return -FI_ENOMEM;
 	return 0;
 }
@@ -78,133 +92,6 @@ static void side_post(struct dgram_ep *ep, struct dgram_side *side, struct dgram
 	TAILQ_INSERT_TAIL(&side->posted, op, entry);
 	if (!side->posted_count++)
 		progress_remind(ep->base.domain);
-}
-
-static void side_retire(struct dgram_side *side, struct dgram_op *op)
-{
-	TAILQ_REMOVE(&side->posted, op, entry);
-	TAILQ_INSERT_HEAD(&side->spare, op, entry);
-	side->posted_count--;
-}
-
-/* Completions. Every operation holds a slot of its CQ, if it has one, in case it fails. */
-
-static void succeed(struct usnic_cq *cq, const struct dgram_op *op, uint64_t kind, size_t length,
-		    fi_addr_t source)
-{
-	const struct fi_cq_tagged_entry entry = { .op_context = op->context,
-						  .flags = FI_MSG | kind,
-						  .len = length };
-
-	if (op->reports)
-		cq_write(cq, &entry, source);
-	else if (cq)
-		cq_unreserve(cq);
-}
-
-static void fail(struct usnic_cq *cq, const struct dgram_op *op, uint64_t kind, size_t length,
-		 const struct cq_error *error)
-{
-	const struct fi_cq_tagged_entry entry = { .op_context = op->context,
-						  .flags = FI_MSG | kind,
-						  .len = length };
-
-	if (cq)
-		cq_write_error(cq, &entry, error);
-}
-
-static struct cq_error error_with_text(int err, const char *text)
-{
-	return (struct cq_error){
-		.err = err, .data = text, .data_size = strlen(text) + 1, .data_is_text = true
-	};
-}
-
-/* Logs why @op was not sent, and leaves the line in @text. */
-static void explain_send(const struct dgram_op *op, int error, char text[USNIC_MAX_ERR_DATA])
-{
-	char peer[ADDRESS_TEXT_SIZE];
-
-	(void)snprintf(text, USNIC_MAX_ERR_DATA, "cannot send %zu bytes to %s: %s", op->length,
-		       address_text(op->to, peer), fi_strerror(-error));
-	if (error != -FI_ECANCELED)
-		log_warn(EP_DATA, "%s", text);
-}
-
-static void complete_send(struct dgram_ep *ep, const struct dgram_op *op, int error)
-{
-	if (likely(!error)) {
-		succeed(ep->base.tx.cq, op, FI_SEND, 0, FI_ADDR_NOTAVAIL);
-	} else {
-		char text[USNIC_MAX_ERR_DATA];
-
-		explain_send(op, error, text);
-
-		const struct cq_error cause = error_with_text(-error, text);
-
-		fail(ep->base.tx.cq, op, FI_SEND, 0, &cause);
-	}
-	cntr_count(ep->base.cntrs[EP_CNTR_SEND], error);
-}
-
-void dgram_sent(struct dgram_ep *ep, struct dgram_op *op, int error)
-{
-	complete_send(ep, op, error);
-	if (op->copy)
-		pool_put(&ep->copies, op->copy);
-	side_retire(&ep->tx, op);
-}
-
-static void report_truncated(struct dgram_ep *ep, const struct dgram_op *op, size_t length,
-			     link_addr from)
-{
-	char text[USNIC_MAX_ERR_DATA];
-	char peer[ADDRESS_TEXT_SIZE];
-
-	(void)snprintf(text, sizeof(text), "a datagram of %zu bytes from %s met a buffer of %zu",
-		       length, address_text(from, peer), op->length);
-
-	struct cq_error error = error_with_text(FI_ETRUNC, text);
-
-	error.olen = length - op->length;
-	fail(ep->base.rx.cq, op, FI_RECV, ep->prefix + op->length, &error);
-}
-
-static void report_stranger(struct dgram_ep *ep, const struct dgram_op *op, size_t length,
-			    link_addr from)
-{
-	char addr[ADDRESS_TEXT_SIZE];
-	struct cq_error error = { .err = FI_EADDRNOTAVAIL,
-				  .data = addr,
-				  .data_size = sizeof(addr) };
-
-	address_export(ep->base.domain->addr_format, from, addr, &error.data_size);
-	fail(ep->base.rx.cq, op, FI_RECV, ep->prefix + length, &error);
-}
-
-void dgram_received(struct dgram_ep *ep, struct dgram_op *op, size_t length, link_addr from)
-{
-	uint64_t caps = ep->base.caps;
-	fi_addr_t source = caps & FI_SOURCE ? av_find(ep->base.av, from) : FI_ADDR_NOTAVAIL;
-	bool failed = true;
-
-	if (unlikely(length > op->length)) {
-		report_truncated(ep, op, length, from);
-	} else if (unlikely(caps & FI_SOURCE_ERR) && source == FI_ADDR_NOTAVAIL) {
-		report_stranger(ep, op, length, from);
-	} else {
-		succeed(ep->base.rx.cq, op, FI_RECV, ep->prefix + length, source);
-		failed = false;
-	}
-	cntr_count(ep->base.cntrs[EP_CNTR_RECV], failed);
-	side_retire(&ep->rx, op);
-}
-
-void dgram_recv_failed(struct dgram_ep *ep, struct dgram_op *op, int error)
-{
-	fail(ep->base.rx.cq, op, FI_RECV, 0, &(struct cq_error){ .err = -error });
-	cntr_count(ep->base.cntrs[EP_CNTR_RECV], true);
-	side_retire(&ep->rx, op);
 }
 
 /* Posting */
@@ -302,15 +189,11 @@ static int start_send(struct dgram_ep *ep, struct dgram_op *op, uint64_t flags)
 	int ret = alone ? ep->path->send_now(ep, op) : 0;
 
 	if (likely(ret > 0)) {
-		complete_send(ep, op, 0);
+		dgram_report_send(ep, op, 0);
 		return 0;
 	}
-	if (ret < 0) {
-		char text[USNIC_MAX_ERR_DATA];
-
-		explain_send(op, ret, text);
+	if (ret < 0)
 		return ret;
-	}
 	if ((flags & FI_INJECT) && !keep_copy(ep, op))
 		return -FI_ENOMEM;
 	side_post(ep, &ep->tx, op);

@@ -1,0 +1,38 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# DGRAM between test hosts: bursts keep their boundaries, nothing allocates, and two xdp endpoints
+# in one process both bypass the kernel.
+. "${top_srcdir:?}/test/support/lib.sh"
+in_testnet
+make_scratch
+
+export FI_USNIC_IFACE=eth0 FI_LOG_LEVEL=info
+peer=$top_builddir/test/dgram/peer
+
+# bursts SENDING_DRIVER RECEIVING_DRIVER
+bursts() {
+	local log=$scratch/$1-$2 receiver port
+
+	echo "bursts from $1 to $2"
+	FI_USNIC_DRIVER=$2 on-host 2 "$peer" receiver 10.77.0.1 >"$log" 2>&1 &
+	receiver=$!
+	(await 10 grep -qs '^ready' "$log") || fail "the receiver: $(cat "$log")"
+	FI_USNIC_DRIVER=$1 on-host 1 "$peer" sender 10.77.0.2 || fail "the sender: $(cat "$log")"
+	wait "$receiver" || fail "the receiver: $(cat "$log")"
+	for port in 4000 4001; do
+		expect_match "10.77.0.2:$port on $2: tx_datagrams=20 .* rx_datagrams=400 .* rx_via_kernel=0 " "$log"
+	done
+}
+
+# Give up on an absent neighbour in a fraction of a second.
+on-host 1 ip ntable change name arp_cache dev eth0 retrans 100
+on-host 1 "$peer" resolver 10.77.0.2
+
+bursts sock sock
+if have_xdp; then
+	before=$(kernel_counter 2 UdpInDatagrams)
+	bursts sock xdp
+	bursts xdp xdp
+	(($(kernel_counter 2 UdpInDatagrams) == before)) || fail "the kernel received the datagrams"
+	bursts xdp sock
+fi
