@@ -1,4 +1,4 @@
-EXTRA_DIST += usd/xdp/doorbell.bpf.c usd/xdp/filter.bpf.c
+EXTRA_DIST += usd/xdp/doorbell.bpf.c usd/xdp/filter.bpf.c docs/drivers.md
 
 if HAVE_XDP
 libusd_internal_la_SOURCES += usd/xdp/claim.c usd/xdp/claim.h usd/xdp/doorbell.c \

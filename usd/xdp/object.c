@@ -10,16 +10,16 @@
 
 #include "usd/log.h"
 
-#define EMBED(symbol, path)                                               \
-	__asm__(".pushsection .rodata\n"                                  \
-		".balign 8\n" #symbol ":\n"                               \
-		".incbin \"" path "\"\n" #symbol "_end:\n"                \
-		".popsection");                                           \
-	extern const char symbol[] __attribute__((visibility("hidden"))); \
-	extern const char symbol##_end[] __attribute__((visibility("hidden")))
+#define EMBED(symbol, path)                                                                     \
+	__asm__(".pushsection .rodata\n.balign 8\n" #symbol ":\n.incbin \"" path "\"\n" #symbol \
+		"_end:\n.popsection")
 
 EMBED(filter_elf, "usd/xdp/filter.bpf.o");
 EMBED(doorbell_elf, "usd/xdp/doorbell.bpf.o");
+
+#pragma GCC visibility push(hidden)
+extern const char filter_elf[], filter_elf_end[], doorbell_elf[], doorbell_elf_end[];
+#pragma GCC visibility pop
 
 static const struct {
 	const char *name;
