@@ -2,6 +2,8 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "usd/base.h"
 #include "usd/xdp/queue.h"
@@ -144,7 +146,7 @@ static void wake_nic(struct xdp_queue *queue)
 {
 	if (queue->port.pool->zero_copy && xsk_ring_prod__needs_wakeup(&queue->port.pool->fill)) {
 		queue->stats.rx_syscalls++;
-		recvfrom(queue->port.channel->fd, NULL, 0, MSG_DONTWAIT, NULL, NULL);
+		syscall(SYS_recvfrom, queue->port.channel->fd, NULL, 0L, MSG_DONTWAIT, NULL, NULL);
 	}
 }
 

@@ -2,6 +2,8 @@
 #include <errno.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "usd/gather.h"
 #include "usd/neighbour.h"
@@ -20,7 +22,8 @@ int usd_xdp_flush(struct xdp_queue *queue)
 		return 0;
 	for (unsigned int calls = 0; calls < 2 * XDP_SEND_RING; calls++) {
 		queue->stats.tx_syscalls++;
-		if (sendto(channel->fd, NULL, 0, MSG_DONTWAIT, NULL, 0) >= 0)
+		/* sendto() is a cancellation point, which costs two atomic operations. */
+		if (syscall(SYS_sendto, channel->fd, NULL, 0L, MSG_DONTWAIT, NULL, 0) >= 0)
 			return 0;
 		if (errno == ENETDOWN)
 			return queue->stalled = -ENETDOWN;
