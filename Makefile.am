@@ -19,13 +19,16 @@ BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = LICENSE autogen.sh
 LINT_CPPFLAGS =
-TESTS =
+TESTS = $(SLOW_TESTS)
+# Whole jobs, which scripts/check runs one at a time and without sanitizers.
+SLOW_TESTS =
 
 include usd/Makefile.inc
 include usnic/Makefile.inc
 include test/Makefile.inc
 
-EXTRA_DIST += .clang-format .clang-tidy .shellcheckrc scripts/bench scripts/common.sh \
+EXTRA_DIST += .clang-format .clang-tidy .shellcheckrc docs/mpi.md docs/testing.md scripts/bench \
+	scripts/check scripts/common.sh scripts/demo scripts/isolate \
 	scripts/lint scripts/net-fault scripts/on-host scripts/packages scripts/run-mpi \
 	scripts/setup scripts/testnet
 
@@ -33,3 +36,10 @@ EXTRA_DIST += .clang-format .clang-tidy .shellcheckrc scripts/bench scripts/comm
 .PHONY: lint-flags
 lint-flags: $(BUILT_SOURCES)
 	@echo '$(DEFS) $(filter-out -I$(srcdir)/include,$(AM_CPPFLAGS)) $(LINT_CPPFLAGS) $(AM_CFLAGS)'
+
+# For scripts/check.
+.PHONY: print-quick-tests print-slow-tests
+print-quick-tests:
+	@echo $(filter-out $(SLOW_TESTS),$(TESTS))
+print-slow-tests:
+	@echo $(SLOW_TESTS)

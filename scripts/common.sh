@@ -25,3 +25,12 @@ configure_in() {
 	mkdir -p "$1"
 	(cd "$1" && "$top/configure" --quiet "${@:2}")
 }
+
+# build_mpi_test MPI NAME OUTPUT: compile test/mpi/NAME.c for one of run-mpi's MPIs.
+build_mpi_test() {
+	local compiler=("$USNIC_TOOLS/$1/bin/mpicc" "-Wl,-rpath,$USNIC_TOOLS/$1/lib")
+
+	[[ $1 != openmpi4 ]] || compiler=(mpicc.openmpi)
+	OMPI_CC=cc MPICH_CC=cc "${compiler[@]}" -O2 -g -pthread -I"$top" -o "$3" \
+		"$top/test/mpi/$2.c" "$top/test/mpi/verify.c"
+}

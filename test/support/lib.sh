@@ -4,6 +4,8 @@
 set -euo pipefail
 
 : "${top_srcdir:?run this through test/support/run-test}" "${top_builddir:?}"
+# shellcheck source=scripts/common.sh
+. "$top_srcdir/scripts/common.sh"
 
 fail() {
 	echo "FAIL: $*" >&2
@@ -22,6 +24,11 @@ need_command() {
 	for program; do
 		command -v "$program" >/dev/null || skip "$program is not installed"
 	done
+}
+
+# need_tools ENVIRONMENT: one of the sets of conda-forge packages that scripts/setup installs.
+need_tools() {
+	have_tools "$1" || skip "$1 is not installed; scripts/setup $1 does that, given micromamba"
 }
 
 have_xdp() {
@@ -43,15 +50,21 @@ make_scratch() {
 	trap 'rm -rf "$scratch"' EXIT
 }
 
+# The drivers to test, as values of FI_USNIC_DRIVER.
+drivers() {
+	echo sock
+	! have_xdp || echo xdp
+}
+
 # expect_match REGEX FILE
 expect_match() {
-	grep -Eq -- "$1" "$2" || fail "nothing matches '$1' in:"$'\n'"$(cat "$2")"
+	grep -Eaq -- "$1" "$2" || fail "nothing matches '$1' in:"$'\n'"$(cat "$2")"
 }
 
 # expect_no_match REGEX FILE
 expect_no_match() {
 	[[ -r $2 ]] || fail "cannot read $2"
-	! grep -E -- "$1" "$2" || fail "the lines above match '$1'"
+	! grep -Ea -- "$1" "$2" || fail "the lines above match '$1'"
 }
 
 # await SECONDS COMMAND...: repeat COMMAND until it succeeds.
@@ -72,6 +85,11 @@ is_listening() {
 # kernel_counter HOST NAME, with a name that nstat knows, such as UdpInDatagrams.
 kernel_counter() {
 	on-host "$1" nstat -asz "$2" | awk -v name="$2" '$1 == name { print $2 }'
+}
+
+# packets_received HOST: by its eth0, whether or not the kernel went on to see them.
+packets_received() {
+	on-host "$1" cat /sys/class/net/eth0/statistics/rx_packets
 }
 
 # "${stock[@]}" PROGRAM... runs a program that was not built here, such as fi_info. A module built

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Several threads of each rank in MPI at once. */
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+
+#include "test/mpi/verify.h"
+
+#define THREADS 3
+#define ROUNDS 24
+
+/* A blocking call would spin, on processors that all the other threads need. */
+static void wait_politely(MPI_Request *request)
+{
+	for (int done = 0; !done; sched_yield())
+		MPI_Request_get_status(*request, &done, MPI_STATUS_IGNORE);
+}
+
+static void *pass_round_the_ring(void *argument)
+{
+	static const int sizes[] = { 8, 1000, 5000, 200000 };
+	int tag = *(int *)argument;
+	uint8_t *out = allocate(sizes[3]), *in = allocate(sizes[3]);
+
+	for (int round = 0; round < ROUNDS; round++) {
+		int size = sizes[(round + tag) % COUNT_OF(sizes)];
+		int seed = (round * THREADS + tag) * ranks;
+		MPI_Request requests[2];
+
+		pattern_fill(out, size, seed + rank);
+		MPI_Irecv(in, size, MPI_BYTE, left, tag, WORLD, &requests[0]);
+		MPI_Isend(out, size, MPI_BYTE, right, tag, WORLD, &requests[1]);
+		wait_politely(&requests[0]);
+		wait_politely(&requests[1]);
+		MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+		VERIFY(pattern_holds(in, size, seed + left));
+	}
+	free(out);
+	free(in);
+	return NULL;
+}
+
+static void concurrent_rings(void)
+{
+	pthread_t threads[THREADS];
+	int tags[THREADS];
+
+	for (int i = 0; i < THREADS; i++) {
+		tags[i] = i;
+		VERIFY(pthread_create(&threads[i], NULL, pass_round_the_ring, &tags[i]) == 0);
+	}
+	for (int i = 0; i < THREADS; i++)
+		VERIFY(pthread_join(threads[i], NULL) == 0);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test_case cases[] = { CASE(concurrent_rings) };
+
+	return run_cases(argc, argv, MPI_THREAD_MULTIPLE, cases, COUNT_OF(cases));
+}

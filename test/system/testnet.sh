@@ -1,0 +1,30 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# The test hosts do what other tests rely on.
+# time-limit: 60
+# shellcheck source=test/support/lib.sh
+. "${top_srcdir:?}/test/support/lib.sh"
+
+reaches() {
+	on-host "$1" ping -q -c 1 -W "${3:-10}" "h$2" >/dev/null
+}
+
+need_command ping
+in_testnet --hosts 3 --loss 0 --mtu 4000
+
+[[ $(on-host 3 hostname) == h3 ]] || fail "host 3 has the wrong name"
+[[ $(on-host 2 cat /sys/class/net/eth0/mtu) == 4000 ]] || fail "host 2 has the wrong MTU"
+[[ -z $(ip route; on-host 1 ip route show default) ]] || fail "there is a route out"
+reaches 1 2 || fail "host 1 does not reach host 2"
+
+net-fault cut 2
+! reaches 1 2 0.2 || fail "host 2 answers although it is cut off"
+reaches 1 3 || fail "cutting host 2 off harmed host 3"
+net-fault mend 2
+reaches 1 2 || fail "host 2 stays cut off"
+
+# 2,000 datagrams at 10% lose 200, give or take 13.
+net-fault loss 10
+on-host 1 bash -c 'for _ in {1..2000}; do echo >/dev/udp/10.77.0.2/9; done'
+dropped=$(net-fault dropped)
+((dropped > 120 && dropped < 340)) || fail "10% loss dropped $dropped of 2000 packets"
