@@ -38,8 +38,7 @@ struct fi_info *fabric_find(enum fi_ep_type type)
 		if (strcmp(info->fabric_attr->prov_name, options.provider) == 0)
 			found = fi_dupinfo(info);
 	if (!found)
-		errx(1, "libfabric offers %s, not %s", list->fabric_attr->prov_name,
-		     options.provider);
+		errx(1, "libfabric offers %s only under a layer", options.provider);
 	fi_freeinfo(list);
 	fi_freeinfo(hints);
 	return found;

@@ -6,7 +6,7 @@
 . "${top_srcdir:?}/test/mpi/lib.sh"
 
 mpi=openmpi5
-start_mpi_test
+start_mpi_test --hosts 2
 export OMPI_MCA_btl_base_verbose=100
 
 for driver in $(drivers); do

@@ -5,7 +5,7 @@
 # shellcheck source=test/mpi/lib.sh
 . "${top_srcdir:?}/test/mpi/lib.sh"
 
-start_mpi_test
+start_mpi_test --hosts 2
 for driver in $(drivers); do
 	# No probes: ofi_rxd of libfabric 1.17 crashes on one that finds nothing, over any provider.
 	on_driver "$driver" verified_job two_sided 2 --provider 'usnic;ofi_rxd' -- \

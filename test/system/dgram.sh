@@ -26,7 +26,7 @@ between() {
 	expect_path 2 "$2" "${before[1]}"
 }
 
-start_pingpong_test
+start_pingpong_test --hosts 2
 for version in 1.17 2.6; do
 	use_libfabric "$version"
 	between sock sock
