@@ -32,8 +32,12 @@ struct shm_segment {
 	alignas(SHM_APART) _Atomic uint64_t bells[SHM_BELL_WORDS];
 	/* 0 while the owner is awake, else a number that names this sleep. */
 	alignas(SHM_APART) _Atomic uint64_t nap;
-	/* Blocks for the owner's outgoing bulk data. */
-	alignas(4096) uint8_t pool[SHM_POOL_SIZE];
+	/*
+	 * Blocks for the owner's outgoing bulk data. They start in mid-page: some processors
+	 * copy slowly between nearly equal page offsets, as of an aligned buffer and its copy
+	 * behind a header.
+	 */
+	alignas(2048) uint8_t pool[SHM_POOL_SIZE];
 };
 
 enum shm_record_type {

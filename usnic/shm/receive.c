@@ -38,7 +38,7 @@ static bool offer_stands(const struct shm_conn *conn)
 
 static void *remote_pointer(uint64_t address)
 {
-	return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+	return (void *)(uintptr_t)address;
 }
 
 /*

@@ -8,7 +8,7 @@
 #include "usnic/util/iov.h"
 
 /* More than this goes through the pool when it can. */
-#define INLINE_MAX (16 * SHM_CELL_SIZE - SHM_HEADER_SIZE)
+#define INLINE_MAX (8 * SHM_CELL_SIZE - SHM_HEADER_SIZE)
 /* Long inline data is cut up so that the reader can start early. */
 #define INLINE_CELLS_MAX (SHM_CELLS / 4)
 #define PREFETCH_CELLS 4

@@ -35,13 +35,19 @@ int shm_connect(struct shm *shm, link_addr to, void *user, struct link_conn **co
 /* Move data both ways, with no system call when idle. Returns whether anything happened. */
 bool shm_poll(struct shm *shm);
 
-/* Look for new and dead peers. Makes system calls: call it now and then, and after a sleep. */
+/*
+ * Look for new and dead peers, with upcalls. Makes system calls: call it now and
+ * then, and after every sleep, even one that timed out.
+ */
 void shm_poll_peers(struct shm *shm);
 
 /* The descriptor to sleep on; fixed. */
 int shm_fd(const struct shm *shm);
 
-/* Get ready for that sleep. Returns false to be polled first. May lower *@deadline. */
+/*
+ * Get ready for that sleep; either poll undoes this. Returns false to be polled
+ * first. May lower *@deadline.
+ */
 bool shm_arm(struct shm *shm, uint64_t *deadline);
 
 #endif

@@ -17,7 +17,7 @@
 /* One connection's share of the pool. */
 #define SHM_CONN_BLOCKS 8
 /* The smallest piece that is offered for a single copy. */
-#define SHM_OFFER_MIN (256 * KIB)
+#define SHM_OFFER_MIN (64 * KIB)
 
 struct shm_held_block {
 	uint64_t until; /* free once the reader's head is here */
