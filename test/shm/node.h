@@ -53,7 +53,7 @@ struct node {
 
 link_addr node_address(unsigned int id);
 struct shm_config node_config(struct node *node, unsigned int id, uint8_t key);
-int node_try_open(unsigned int id, uint8_t key, struct node **node);
+int node_try_open(unsigned int id, uint8_t key, struct node **opened);
 struct node *node_open(unsigned int id);
 void node_close(struct node *node);
 int node_try_connect(struct node *node, unsigned int to);

@@ -82,7 +82,8 @@ static void positions_pass_32_bits(void **state)
 {
 	struct shm_tx *tx = &stream_state(ab)->tx;
 
-	tx->tail = tx->head = tx->ring->head = stream_state(ba)->rx_head = UINT32_MAX - 100;
+	tx->tail = tx->head = stream_state(ba)->rx_head = UINT32_MAX - 100;
+	tx->ring->head = tx->head;
 	for (size_t i = 0; i < 3 * SHM_CELLS; i++) {
 		stream_send(ab, 8, 0);
 		shm_poll(b->shm);

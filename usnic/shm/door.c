@@ -245,7 +245,7 @@ static int open_conn(struct shm *shm, link_addr to, struct shm_conn **conn)
 	return ret;
 }
 
-int shm_connect(struct shm *shm, link_addr to, void *user, struct link_conn **link)
+int shm_connect(struct shm *shm, link_addr to, void *user, struct link_conn **conn_out)
 {
 	struct shm_conn *conn = NULL;
 
@@ -265,6 +265,6 @@ int shm_connect(struct shm *shm, link_addr to, void *user, struct link_conn **li
 		return log_error(ret, EP_CTRL, "cannot connect to local peer %012" PRIx64 ": %s",
 				 to, strerror(-ret));
 	conn->link.user = user;
-	*link = &conn->link;
+	*conn_out = &conn->link;
 	return 0;
 }

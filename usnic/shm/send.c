@@ -169,7 +169,7 @@ static void write_record(struct shm_conn *conn, struct link_msg *msg)
 		length = 0;
 		for (size_t i = 0; i < count && pieces[i].iov_len < SHM_OFFER_MIN; i++)
 			length += pieces[i].iov_len;
-		if (!length) {
+		if (count && !length) {
 			write_offer(conn, &pieces[0]);
 			return;
 		}
