@@ -3,7 +3,7 @@
 # DGRAM between test hosts: bursts keep their boundaries, nothing allocates, and two xdp endpoints
 # in one process both bypass the kernel.
 . "${top_srcdir:?}/test/support/lib.sh"
-in_testnet
+in_testnet --hosts 2
 make_scratch
 
 export FI_USNIC_IFACE=eth0 FI_LOG_LEVEL=info
