@@ -22,6 +22,11 @@ static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, 
 {
 	static const struct usnic_constructors constructors = {
 		.dgram = dgram_open,
+		.rdm = rdm_open,
+		.msg = msg_open,
+		.passive = passive_open,
+		.shared_rx = shared_rx_open,
+		.atomic_query = atomic_query,
 	};
 
 	return usnic_fabric_open(&constructors, attr, fabric, context);

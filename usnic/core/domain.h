@@ -35,7 +35,9 @@ struct usnic_domain {
 	uint64_t last_key;    /* of the keys that the provider chose */
 	struct table regions; /* those that peers may access, by key */
 	unsigned int users;   /* open objects; closing the domain needs 0 */
-	LIST_HEAD(, transport) shared_transports; /* those of its MSG endpoints */
+	/* For the layers above */
+	struct arena *arena;
+	LIST_HEAD(, msg_port) msg_ports;
 };
 
 static inline struct usnic_domain *domain_of(struct fid_domain *fid)

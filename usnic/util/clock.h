@@ -15,4 +15,13 @@ static inline uint64_t clock_now(void)
 	return (uint64_t)now.tv_sec * SEC + (uint64_t)now.tv_nsec;
 }
 
+/* Cheaper, and steps only every few milliseconds. */
+static inline uint64_t clock_coarse(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	return (uint64_t)now.tv_sec * SEC + (uint64_t)now.tv_nsec;
+}
+
 #endif

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The ports that a domain's MSG endpoints share. Calls need the domain's guard. */
+#ifndef USNIC_EP_MSG_PORT_H
+#define USNIC_EP_MSG_PORT_H
+
+#include "usnic/proto/state.h"
+
+/* An endpoint's wish for the connection that a peer opens on a channel. */
+struct msg_channel {
+	struct table_node node;
+	bool (*accept)(struct msg_channel *channel, struct link_conn *conn, link_addr from);
+};
+
+/*
+ * Give @ep a transport, unless it has one: that of the port in its name or, for port
+ * 0, the one that all such endpoints of its job share. Logs its errors.
+ */
+int msg_port_bind(struct proto_ep *ep);
+
+/* The endpoint has no peers and no channel left. */
+void msg_port_release(struct transport *transport);
+
+void msg_port_add_channel(struct transport *transport, struct msg_channel *channel,
+			  uint64_t number);
+void msg_port_remove_channel(struct transport *transport, struct msg_channel *channel);
+
+#endif

@@ -1,0 +1,429 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A passive endpoint listens on a port of its own, in a private domain whose helper
+ * thread runs the handshakes. Lock order: an application domain's guard,
+ * listeners_lock, a private domain's guard.
+ */
+#include "usnic/ep/passive.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "usnic/address.h"
+#include "usnic/core/eq.h"
+#include "usnic/core/fabric.h"
+#include "usnic/core/unsupported.h"
+#include "usnic/ep/handshake.h"
+#include "usnic/ep/open.h"
+#include "usnic/ep/reliable.h"
+#include "usnic/log.h"
+
+#define DEFAULT_BACKLOG 4096
+
+/* A client's connection to the listener; the application's handle, once it has asked. */
+struct request {
+	struct fid fid;
+	struct table_node node; /* in listener->requests, once the application knows it */
+	bool is_known;
+	struct peer *peer; /* NULL once that has ended */
+	link_addr client;
+	uint64_t channel;
+};
+
+struct listener {
+	struct fid_pep fid;
+	struct proto_ep ep;
+	struct fi_info *info;
+	struct table requests; /* by address, so that a stale handle is never dereferenced */
+	size_t pending;	       /* requests not yet answered, known or not */
+	size_t backlog;
+	LIST_ENTRY(listener) entry;
+};
+
+static LIST_HEAD(, listener) listeners;
+static pthread_mutex_t listeners_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct listener *listener_of(struct proto_ep *ep)
+{
+	return container_of(ep, struct listener, ep);
+}
+
+static struct listener *enter(struct fid *fid)
+{
+	struct listener *listener = container_of(fid, struct listener, fid.fid);
+
+	guard_take(&listener->ep.base.domain->guard);
+	return listener;
+}
+
+static int leave(struct listener *listener, int ret)
+{
+	return reliable_leave(&listener->ep, ret);
+}
+
+/* Requests */
+
+static void request_free(struct listener *listener, struct request *request)
+{
+	if (request->peer) {
+		request->peer->user = NULL;
+		tx_drain(request->peer);
+	}
+	if (request->is_known)
+		table_remove(&listener->requests, &request->node);
+	listener->pending--;
+	free(request);
+}
+
+/* Returns with the guard of its listener held, or NULL. */
+static struct request *enter_request(struct fid *handle, struct listener **owner)
+{
+	struct table_node *node = NULL;
+
+	pthread_mutex_lock(&listeners_lock);
+	LIST_FOREACH(*owner, &listeners, entry) {
+		enter(&(*owner)->fid.fid);
+		node = table_find(&(*owner)->requests, (uintptr_t)handle);
+		if (node)
+			break;
+		leave(*owner, 0);
+	}
+	pthread_mutex_unlock(&listeners_lock);
+	if (node)
+		return container_of(node, struct request, node);
+	log_warn(EP_CTRL, "that connection request has been answered, or its listener is closed");
+	return NULL;
+}
+
+static int answer(struct listener *listener, struct request *request, enum handshake_step step,
+		  uint64_t argument, const void *data, size_t size)
+{
+	if (request->peer)
+		handshake_send(request->peer, step, argument, data, size);
+	request_free(listener, request);
+	return leave(listener, 0);
+}
+
+int passive_take_request(struct fid *handle, link_addr taker, link_addr *client, uint64_t *channel)
+{
+	struct listener *listener;
+	struct request *request = enter_request(handle, &listener);
+
+	if (!request)
+		return -FI_EINVAL;
+	*client = request->client;
+	*channel = request->channel;
+	return answer(listener, request, STEP_REFER, taker, NULL, 0);
+}
+
+static int passive_reject(struct fid_pep *fid, struct fid *handle, const void *data, size_t size)
+{
+	struct listener *listener;
+	struct request *request = enter_request(handle, &listener);
+
+	return request ? answer(listener, request, STEP_REJECT, 0, data, size) : -FI_EINVAL;
+}
+
+static int request_close(struct fid *handle)
+{
+	return passive_reject(NULL, handle, NULL, 0);
+}
+
+static struct fi_ops request_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = request_close,
+	.bind = no_bind,
+	.control = no_control,
+	.ops_open = no_ops_open,
+};
+
+static bool accept_client(struct transport *transport, struct link_conn *conn, link_addr from,
+			  uint64_t channel)
+{
+	struct listener *listener = listener_of(transport->owner);
+
+	/* Answered clients count until they are gone, but get as much room again. */
+	if (!channel || listener->ep.closing || listener->pending >= listener->backlog ||
+	    listener->ep.peers.count >= listener->backlog + DEFAULT_BACKLOG)
+		return false;
+
+	struct request *request = malloc(sizeof(*request));
+	struct peer *peer = request ? peer_accept(&listener->ep, conn, from, PEER_HANDSHAKE) : NULL;
+
+	if (!peer) {
+		free(request);
+		return false;
+	}
+	*request = (struct request){
+		.fid = { .fclass = FI_CLASS_CONNREQ, .ops = &request_fid_ops },
+		.peer = peer,
+		.client = from,
+		.channel = channel,
+	};
+	peer->user = request;
+	listener->pending++;
+	return true;
+}
+
+static bool set_address(const struct endpoint *ep, link_addr addr, void **place, size_t *size)
+{
+	free(*place);
+	*size = ADDRESS_TEXT_SIZE;
+	*place = malloc(*size);
+	return *place && !address_export(ep->addr_format, addr, *place, size);
+}
+
+static bool announce(struct listener *listener, struct request *request, const void *data,
+		     size_t size)
+{
+	const struct endpoint *ep = &listener->ep.base;
+	struct fi_info *info = fi_dupinfo(listener->info);
+
+	if (!info)
+		return false;
+	info->handle = &request->fid;
+	info->addr_format = ep->addr_format;
+	if (!set_address(ep, ep->name, &info->src_addr, &info->src_addrlen) ||
+	    !set_address(ep, request->client, &info->dest_addr, &info->dest_addrlen) ||
+	    eq_write_cm(ep->eq, FI_CONNREQ, &listener->fid.fid, info, data, size)) {
+		fi_freeinfo(info);
+		return false;
+	}
+	request->is_known = true;
+	table_insert(&listener->requests, &request->node, (uintptr_t)&request->fid);
+	return true;
+}
+
+static bool take_step(struct peer *peer, uint64_t step, uint64_t argument, const void *data,
+		      size_t size)
+{
+	struct request *request = peer->user;
+
+	if (step != STEP_REQUEST || !request || request->is_known)
+		return false;
+	if (!announce(listener_of(peer->ep), request, data, size))
+		peer_abort(peer, "out of memory");
+	return true;
+}
+
+/* A request that the application knows of stays, for it to answer. */
+static void client_ended(struct peer *peer)
+{
+	struct request *request = peer->user;
+
+	if (!request)
+		return;
+	request->peer = NULL;
+	if (!request->is_known)
+		request_free(listener_of(peer->ep), request);
+}
+
+/* The listener */
+
+static int bind_port(struct proto_ep *ep)
+{
+	return reliable_open_port(ep, accept_client, false);
+}
+
+static void stop_listening(struct listener *listener)
+{
+	struct table_node *node;
+
+	listener->ep.closing = true;
+	for (struct table_node *next = table_next(&listener->requests, NULL); (node = next);) {
+		next = table_next(&listener->requests, node);
+		request_free(listener, container_of(node, struct request, node));
+	}
+	proto_ep_disconnect(&listener->ep);
+	if (listener->ep.transport)
+		transport_close(listener->ep.transport);
+	listener->ep.transport = NULL;
+}
+
+bool passive_is_open(struct fid *handle)
+{
+	struct listener *listener;
+
+	pthread_mutex_lock(&listeners_lock);
+	LIST_FOREACH(listener, &listeners, entry) {
+		if (&listener->fid.fid == handle)
+			break;
+	}
+	pthread_mutex_unlock(&listeners_lock);
+	return listener;
+}
+
+link_addr passive_give_up(struct fid *handle)
+{
+	struct listener *listener = enter(handle);
+	link_addr name = listener->ep.base.name;
+
+	stop_listening(listener);
+	leave(listener, 0);
+	return name;
+}
+
+static int passive_listen(struct fid_pep *fid)
+{
+	struct listener *listener = enter(&fid->fid);
+	struct proto_ep *ep = &listener->ep;
+
+	if (!ep->base.eq)
+		return leave(listener,
+			     log_error(-FI_ENOEQ, EP_CTRL, "bind an EQ before listening"));
+	if (ep->closing)
+		return leave(listener, log_error(-FI_EOPBADSTATE, EP_CTRL,
+						 "another endpoint has taken this one's address"));
+
+	int ret = bind_port(ep);
+
+	if (!ret)
+		ret = transport_start(ep->transport);
+	ep->base.enabled = !ret;
+	return leave(listener, ret);
+}
+
+static int passive_getname(struct fid *fid, void *addr, size_t *size)
+{
+	struct listener *listener = enter(fid);
+
+	return leave(listener, reliable_getname(&listener->ep, bind_port, addr, size));
+}
+
+static int passive_setname(struct fid *fid, void *addr, size_t size)
+{
+	struct listener *listener = enter(fid);
+
+	return leave(listener,
+		     reliable_setname(&listener->ep, bind_port, transport_close, addr, size));
+}
+
+static int passive_bind(struct fid *fid, struct fid *bound, uint64_t flags)
+{
+	if (!bound || bound->fclass != FI_CLASS_EQ)
+		return log_error(-FI_EINVAL, EP_CTRL, "a passive endpoint binds only to an EQ");
+
+	struct listener *listener = enter(fid);
+
+	return leave(listener, endpoint_bind(&listener->ep.base, bound, flags));
+}
+
+static int passive_control(struct fid *fid, int command, void *arg)
+{
+	if (command != FI_BACKLOG)
+		return -FI_ENOSYS;
+	if (!arg || *(int *)arg < 1)
+		return log_error(-FI_EINVAL, EP_CTRL, "the backlog is an int of at least 1");
+
+	struct listener *listener = enter(fid);
+
+	listener->backlog = (size_t)(*(int *)arg);
+	return leave(listener, 0);
+}
+
+static int passive_getopt(struct fid *fid, int level, int optname, void *optval, size_t *optlen)
+{
+	if (level != FI_OPT_ENDPOINT || optname != FI_OPT_CM_DATA_SIZE)
+		return -FI_ENOPROTOOPT;
+	return reliable_give_size(USNIC_CM_DATA_SIZE, optval, optlen);
+}
+
+static int passive_close(struct fid *fid)
+{
+	struct listener *listener = container_of(fid, struct listener, fid.fid);
+	struct endpoint *base = &listener->ep.base;
+
+	pthread_mutex_lock(&listeners_lock);
+	LIST_REMOVE(listener, entry);
+	pthread_mutex_unlock(&listeners_lock);
+
+	enter(fid);
+	stop_listening(listener);
+	/* Its events carry this fid, not the inner endpoint's. */
+	if (base->eq)
+		eq_release(base->eq, fid);
+	base->eq = NULL;
+	reliable_fini(&listener->ep);
+	leave(listener, 0);
+	fi_close(&base->domain->fid.fid);
+	table_fini(&listener->requests);
+	fi_freeinfo(listener->info);
+	free(listener);
+	return 0;
+}
+
+static struct fi_ops passive_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = passive_close,
+	.bind = passive_bind,
+	.control = passive_control,
+	.ops_open = no_ops_open,
+};
+
+static struct fi_ops_ep passive_ep_ops = {
+	.size = sizeof(struct fi_ops_ep),
+	.cancel = no_cancel,
+	.getopt = passive_getopt,
+	.setopt = no_setopt,
+	.tx_ctx = no_tx_ctx,
+	.rx_ctx = no_rx_ctx,
+	.rx_size_left = no_rx_size_left,
+	.tx_size_left = no_tx_size_left,
+};
+
+static struct fi_ops_cm passive_cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = passive_setname,
+	.getname = passive_getname,
+	.getpeer = no_getpeer,
+	.connect = no_connect,
+	.listen = passive_listen,
+	.accept = no_accept,
+	.reject = passive_reject,
+	.shutdown = no_shutdown,
+	.join = no_join,
+};
+
+static int listener_init(struct listener *listener, struct fid_fabric *fabric, struct fi_info *info)
+{
+	static const struct proto_hooks hooks = { take_step, client_ended };
+	struct usnic_domain *domain;
+	int ret = usnic_domain_open_private(fabric_of(fabric), info, &domain);
+
+	if (ret)
+		return ret;
+	/* No thread knows the domain yet, so it needs no guard. */
+	listener->info = fi_dupinfo(info);
+	ret = listener->info ? reliable_init(&listener->ep, domain, info, &hooks, NULL) :
+			       -FI_ENOMEM;
+	if (ret) {
+		fi_freeinfo(listener->info);
+		fi_close(&domain->fid.fid);
+	}
+	return ret;
+}
+
+int passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **opened,
+		 void *context)
+{
+	if (!info || !info->ep_attr || info->ep_attr->type != FI_EP_MSG)
+		return log_error(-FI_EINVAL, EP_CTRL, "only MSG endpoints can be passive");
+
+	struct listener *listener = calloc(1, sizeof(*listener));
+	int ret = listener ? listener_init(listener, fabric, info) : -FI_ENOMEM;
+
+	if (ret) {
+		free(listener);
+		return ret;
+	}
+	listener->fid = (struct fid_pep){ { FI_CLASS_PEP, context, &passive_fid_ops },
+					  &passive_ep_ops,
+					  &passive_cm_ops };
+	listener->backlog = DEFAULT_BACKLOG;
+	table_init(&listener->requests);
+	pthread_mutex_lock(&listeners_lock);
+	LIST_INSERT_HEAD(&listeners, listener, entry);
+	pthread_mutex_unlock(&listeners_lock);
+	*opened = &listener->fid;
+	return 0;
+}

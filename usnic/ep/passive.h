@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What fi_endpoint() takes from the handle in its fi_info. These are thread-safe, log
+ * their errors, and may be called with a domain's guard held.
+ */
+#ifndef USNIC_EP_PASSIVE_H
+#define USNIC_EP_PASSIVE_H
+
+#include <rdma/fabric.h>
+
+#include "usnic/link.h"
+
+/* Is @handle an open passive endpoint of ours? It is not dereferenced unless it is. */
+bool passive_is_open(struct fid *handle);
+
+/* Have that passive endpoint give up its port, and return its address. */
+link_addr passive_give_up(struct fid *handle);
+
+/*
+ * Use up the connection request @handle, and refer its client to the endpoint at
+ * @taker. Returns -FI_EINVAL if it has been answered or its passive endpoint closed.
+ */
+int passive_take_request(struct fid *handle, link_addr taker, link_addr *client, uint64_t *channel);
+
+#endif

@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What RDM and MSG endpoints and shared receive contexts have in common: the data calls. */
+#ifndef USNIC_EP_RELIABLE_H
+#define USNIC_EP_RELIABLE_H
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_tagged.h>
+
+#include "usnic/proto/peer.h"
+#include "usnic/proto/recv.h"
+#include "usnic/proto/send.h"
+
+extern struct fi_ops_ep reliable_ep_ops;
+extern struct fi_ops_msg reliable_msg_ops;
+extern struct fi_ops_tagged reliable_tagged_ops;
+extern struct fi_ops_rma reliable_rma_ops;
+extern struct fi_ops_atomic reliable_atomic_ops;
+
+static inline struct proto_ep *reliable_of(struct fid_ep *fid)
+{
+	return container_of(fid, struct proto_ep, base.fid);
+}
+
+/* Returns with the domain's guard held. */
+static inline struct proto_ep *reliable_enter(struct fid *fid)
+{
+	struct proto_ep *ep = container_of(fid, struct proto_ep, base.fid.fid);
+
+	guard_take(&ep->base.domain->guard);
+	return ep;
+}
+
+static inline int reliable_leave(struct proto_ep *ep, int ret)
+{
+	guard_release(&ep->base.domain->guard);
+	return ret;
+}
+
+/* These need the guard. The first sets up a zeroed endpoint, all but its fid and cm tables. */
+int reliable_init(struct proto_ep *ep, struct usnic_domain *domain, const struct fi_info *info,
+		  const struct proto_hooks *hooks, void *context);
+void reliable_fini(struct proto_ep *ep);
+
+/* Give @ep a transport for the port in its name, unless it has one, and complete that name. */
+typedef int reliable_bind_fn(struct proto_ep *ep);
+
+/* Does that with a port of its own. */
+int reliable_open_port(struct proto_ep *ep, transport_accept_fn *accept, bool with_shm);
+
+/* fi_getname(), fi_setname() and fi_enable(). @release lets go of what @bind gave. */
+int reliable_getname(struct proto_ep *ep, reliable_bind_fn *bind, void *addr, size_t *size);
+int reliable_setname(struct proto_ep *ep, reliable_bind_fn *bind,
+		     void (*release)(struct transport *transport), const void *addr, size_t size);
+int reliable_enable(struct proto_ep *ep, reliable_bind_fn *bind);
+
+/* These take the guard, check the request and log what is wrong with it. */
+ssize_t reliable_post_tx(struct fid_ep *fid, fi_addr_t to, const struct tx_request *request);
+ssize_t reliable_post_rx(struct fid_ep *fid, fi_addr_t from, struct rx_request *request);
+
+/* Answer fi_getopt() with a size_t. */
+int reliable_give_size(size_t value, void *optval, size_t *optlen);
+
+/* The flags of a call that takes none. */
+static inline uint64_t reliable_tx_flags(struct fid_ep *fid)
+{
+	return reliable_of(fid)->base.tx.op_flags;
+}
+
+#define INJECT_FLAGS (FI_INJECT | TX_QUIET)
+#define ONE_IOV(buf, len) (&(struct iovec){ (void *)(buf), (len) })
+
+/* The flags of a call that takes them. Unknown ones stay, to be refused. */
+static inline uint64_t reliable_given_flags(uint64_t flags)
+{
+	return flags & ~TX_QUIET;
+}
+
+#endif

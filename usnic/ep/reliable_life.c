@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Opening, naming and enabling, for every endpoint that uses the message layer. */
+#include "usnic/address.h"
+#include "usnic/ep/reliable.h"
+
+int reliable_init(struct proto_ep *ep, struct usnic_domain *domain, const struct fi_info *info,
+		  const struct proto_hooks *hooks, void *context)
+{
+	int ret = endpoint_init(&ep->base, domain, info, context);
+
+	if (ret)
+		return ret;
+	ret = proto_ep_init(ep, hooks);
+	if (ret) {
+		endpoint_fini(&ep->base);
+		return ret;
+	}
+	ep->base.fid.ops = &reliable_ep_ops;
+	ep->base.fid.msg = &reliable_msg_ops;
+	ep->base.fid.tagged = &reliable_tagged_ops;
+	ep->base.fid.rma = &reliable_rma_ops;
+	ep->base.fid.atomic = &reliable_atomic_ops;
+	return 0;
+}
+
+void reliable_fini(struct proto_ep *ep)
+{
+	proto_ep_fini(ep);
+	endpoint_fini(&ep->base);
+}
+
+int reliable_open_port(struct proto_ep *ep, transport_accept_fn *accept, bool with_shm)
+{
+	struct transport_params params = {
+		.name = ep->base.name,
+		.job_key = ep->base.job_key,
+		.with_shm = with_shm,
+		.upcalls = &peer_upcalls,
+		.accept = accept,
+		.owner = ep,
+	};
+	int ret = ep->transport ? 0 : transport_open(ep->base.domain, &params, &ep->transport);
+
+	if (!ret)
+		ep->base.name = ep->transport->name;
+	return ret;
+}
+
+int reliable_getname(struct proto_ep *ep, reliable_bind_fn *bind, void *addr, size_t *size)
+{
+	/* Asking only for the size leaves the port open to fi_setname(). */
+	bool needs_port = !ep->closing && (*size || ep->base.addr_format == FI_ADDR_STR);
+	int ret = needs_port ? bind(ep) : 0;
+
+	return ret ? ret : address_export(ep->base.addr_format, ep->base.name, addr, size);
+}
+
+int reliable_setname(struct proto_ep *ep, reliable_bind_fn *bind,
+		     void (*release)(struct transport *transport), const void *addr, size_t size)
+{
+	struct transport *old_transport = ep->transport;
+	link_addr old_name = ep->base.name;
+	int ret = endpoint_setname(&ep->base, addr, size);
+
+	if (ret || (old_transport && ep->base.name == old_name))
+		return ret;
+	/* Bind now, so that a port in use is this call's error, and changes nothing. */
+	ep->transport = NULL;
+	ret = bind(ep);
+	if (ret) {
+		ep->base.name = old_name;
+		ep->transport = old_transport;
+	} else if (old_transport) {
+		release(old_transport);
+	}
+	return ret;
+}
+
+int reliable_enable(struct proto_ep *ep, reliable_bind_fn *bind)
+{
+	if (ep->base.enabled)
+		return 0;
+
+	int ret = endpoint_check_bindings(&ep->base);
+
+	if (!ret)
+		ret = bind(ep);
+	if (!ret)
+		ret = transport_start(ep->transport);
+	return ret ? ret : endpoint_start(&ep->base, &ep->transport->engine);
+}

@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A shared receive context is an endpoint with a receive queue and no peers. A
+ * matched receive completes on the endpoint that the message came to.
+ */
+#include "usnic/ep/shared_rx.h"
+
+#include <stdlib.h>
+
+#include "usnic/core/unsupported.h"
+#include "usnic/ep/open.h"
+#include "usnic/ep/reliable.h"
+#include "usnic/log.h"
+#include "usnic/proto/credit.h"
+
+struct shared_rx {
+	struct proto_ep ep;
+	size_t users;
+	bool has_own_cq;
+};
+
+static struct fi_ops shared_rx_fid_ops;
+
+static struct shared_rx *owner_of(struct rx_queue *rx)
+{
+	return container_of(rx, struct shared_rx, ep.own_rx);
+}
+
+int shared_rx_attach(struct proto_ep *ep, struct fid *fid)
+{
+	struct shared_rx *shared = container_of(fid, struct shared_rx, ep.base.fid.fid);
+
+	if (fid->ops != &shared_rx_fid_ops || shared->ep.base.domain != ep->base.domain)
+		return log_error(-FI_EDOMAIN, EP_CTRL,
+				 "the shared receive context belongs to another domain");
+	if (ep->base.enabled)
+		return log_error(-FI_EOPBADSTATE, EP_CTRL, "bind before enabling the endpoint");
+	if (ep->rx != &ep->own_rx || ep->rx->posted)
+		return log_error(
+			-FI_EINVAL, EP_CTRL,
+			"the endpoint has a shared context, or receives of its own, already");
+	/* A connection may be under way; its share of the budget moves along. */
+	for (struct peer *peer = peer_next(ep, NULL); peer; peer = peer_next(ep, peer))
+		credit_leave(peer);
+	ep->rx = &shared->ep.own_rx;
+	for (struct peer *peer = peer_next(ep, NULL); peer; peer = peer_next(ep, peer))
+		credit_join(peer);
+	shared->users++;
+	return 0;
+}
+
+void shared_rx_enabled(struct proto_ep *ep)
+{
+	struct shared_rx *shared = owner_of(ep->rx);
+
+	if (!shared->has_own_cq && !shared->ep.base.rx.cq && ep->base.rx.cq)
+		endpoint_bind(&shared->ep.base, &ep->base.rx.cq->fid.fid, FI_RECV);
+}
+
+/* An adopted CQ goes with the last endpoint, so that applications can close it then. */
+void shared_rx_detach(struct rx_queue *rx)
+{
+	struct shared_rx *shared = owner_of(rx);
+	struct ep_side *side = &shared->ep.base.rx;
+
+	if (!--shared->users && !shared->has_own_cq && side->cq) {
+		side->cq->wait.users--;
+		side->cq = NULL;
+	}
+}
+
+static int shared_rx_bind(struct fid *fid, struct fid *bound, uint64_t flags)
+{
+	struct proto_ep *ep = reliable_enter(fid);
+	int ret = endpoint_bind(&ep->base, bound, flags);
+
+	if (!ret && bound->fclass == FI_CLASS_CQ)
+		owner_of(ep->rx)->has_own_cq = true;
+	return reliable_leave(ep, ret);
+}
+
+static int shared_rx_control(struct fid *fid, int command, void *arg)
+{
+	struct proto_ep *ep = reliable_enter(fid);
+
+	return reliable_leave(ep,
+			      command == FI_ENABLE ? 0 : endpoint_control(&ep->base, command, arg));
+}
+
+static int shared_rx_close(struct fid *fid)
+{
+	struct proto_ep *ep = reliable_enter(fid);
+	struct shared_rx *shared = owner_of(ep->rx);
+
+	if (shared->users)
+		return reliable_leave(ep,
+				      log_error(-FI_EBUSY, EP_CTRL,
+						"endpoints still use the shared receive context"));
+	reliable_fini(ep);
+	reliable_leave(ep, 0);
+	free(shared);
+	return 0;
+}
+
+static struct fi_ops shared_rx_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = shared_rx_close,
+	.bind = shared_rx_bind,
+	.control = shared_rx_control,
+	.ops_open = no_ops_open,
+};
+
+int shared_rx_open(struct fid_domain *fid, struct fi_rx_attr *attr, struct fid_ep **opened,
+		   void *context)
+{
+	static const struct proto_hooks no_hooks;
+	struct usnic_domain *domain = domain_of(fid);
+	struct fi_info info = { .rx_attr = attr,
+				.ep_attr = &(struct fi_ep_attr){ .type = FI_EP_MSG } };
+	struct shared_rx *shared = calloc(1, sizeof(*shared));
+
+	if (!shared)
+		return -FI_ENOMEM;
+	guard_take(&domain->guard);
+
+	int ret = reliable_init(&shared->ep, domain, &info, &no_hooks, context);
+
+	guard_release(&domain->guard);
+	if (ret) {
+		free(shared);
+		return ret;
+	}
+	/* It stays unenabled, which refuses transmit calls. */
+	*opened = &shared->ep.base.fid;
+	(*opened)->fid.fclass = FI_CLASS_SRX_CTX;
+	(*opened)->fid.ops = &shared_rx_fid_ops;
+	return 0;
+}

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The memory of a domain's reliable endpoints: pools by size, shared so that a
+ * thousand connections do not each keep their own. Calls need the domain's guard.
+ */
+#ifndef USNIC_PROTO_ARENA_H
+#define USNIC_PROTO_ARENA_H
+
+#include "usnic/proto/frame.h"
+#include "usnic/util/pool.h"
+
+#define ARENA_CLASSES 8
+#define ARENA_MAX_SIZE (16 * KIB + 256)
+
+struct usnic_domain;
+
+struct arena {
+	struct pool pools[ARENA_CLASSES];
+	unsigned int users;
+};
+
+/* The domain's arena, made for its first user. NULL when out of memory. */
+struct arena *arena_hold(struct usnic_domain *domain);
+void arena_release(struct usnic_domain *domain);
+
+static const size_t arena_sizes[ARENA_CLASSES] = {
+	192,	       256,	      COST_PER_MESSAGE, COST_PER_BLOCK,
+	2 * KIB + 256, 4 * KIB + 256, 8 * KIB + 512,	ARENA_MAX_SIZE,
+};
+
+static inline struct pool *arena_pool(struct arena *arena, size_t size)
+{
+	size_t i = 0;
+
+	while (i < ARENA_CLASSES - 1 && arena_sizes[i] < size)
+		i++;
+	return &arena->pools[i];
+}
+
+/* @size is at most ARENA_MAX_SIZE. Uninitialised; NULL when out of memory. */
+static inline void *arena_get(struct arena *arena, size_t size)
+{
+	return pool_get(arena_pool(arena, size));
+}
+
+static inline void arena_put(struct arena *arena, void *object, size_t size)
+{
+	pool_put(arena_pool(arena, size), object);
+}
+
+#endif

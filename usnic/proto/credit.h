@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The receiving side of flow control for messages. A peer spends credit on each
+ * message that it starts, so the budget bounds what can be left waiting for a
+ * receive. Matched data, RMA and answers need none.
+ */
+#ifndef USNIC_PROTO_CREDIT_H
+#define USNIC_PROTO_CREDIT_H
+
+#include "usnic/proto/state.h"
+
+void budget_init(struct budget *budget, size_t limit);
+
+/* A stored message of @cost is gone. */
+void budget_release(struct budget *budget, uint32_t cost);
+
+void credit_join(struct peer *peer);
+void credit_leave(struct peer *peer);
+
+/* Queue a CREDIT frame, if the budget allows. @matched: the cost of a message just matched. */
+void credit_top_up(struct peer *peer, uint32_t matched);
+
+/* Handles a WANT frame. */
+bool credit_wanted(struct peer *peer, const struct frame *frame);
+
+/* Account for an arrival of @cost, which the peer had the credit for. */
+static inline void credit_spend(struct peer *peer, uint32_t cost, bool stored)
+{
+	peer->granted -= cost;
+	if (stored)
+		peer->ep->rx->budget.stored += cost;
+	if (unlikely(peer->granted < peer->window / 2))
+		credit_top_up(peer, stored ? 0 : cost);
+}
+
+/* We are about to send to @peer anyway: top it up early, to spare that a packet of its own. */
+static inline void credit_ride_along(struct peer *peer)
+{
+	if (unlikely(peer->granted < peer->window - peer->window / 4))
+		credit_top_up(peer, 0);
+}
+
+#endif

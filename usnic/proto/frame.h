@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The frames inside a connection's byte stream. docs/messages.md is their specification. */
+#ifndef USNIC_PROTO_FRAME_H
+#define USNIC_PROTO_FRAME_H
+
+#include <stdint.h>
+
+#include "usnic/limits.h"
+#include "usnic/util/base.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are copied to the wire as is");
+
+enum frame_type {
+	FRAME_SEND,
+	FRAME_OFFER,
+	FRAME_PULL,
+	FRAME_BODY,
+	FRAME_CREDIT,
+	FRAME_WANT,
+	FRAME_WRITE,
+	FRAME_READ,
+	FRAME_ATOMIC,
+	FRAME_RESULT,
+	FRAME_DONE,
+	FRAME_CONTROL,
+	FRAME_TYPES,
+};
+
+enum frame_flags {
+	FRAME_TAGGED = 1 << 4,
+	FRAME_HAS_DATA = 1 << 5,
+	FRAME_FINAL = 1 << 6, /* on a RESULT: no DONE follows */
+};
+
+/* What a DONE frame reports. */
+enum frame_status {
+	STATUS_OK,
+	STATUS_BAD_KEY,
+	STATUS_NO_ACCESS,
+	STATUS_REVOKED,
+	STATUS_UNSUPPORTED,
+	STATUS_COUNT,
+};
+
+#define FRAME_MAX_WORDS 15
+#define FRAME_RANGE_WORDS 3 /* address, length, key */
+
+/* A header: the lead word, then as many words as it says. The payload follows. */
+struct frame {
+	uint64_t lead;
+	uint64_t words[FRAME_MAX_WORDS];
+};
+
+/* Start a header with no words yet. @kind is a type with its flags. */
+static inline void frame_start(struct frame *frame, unsigned int kind, uint64_t payload_length)
+{
+	frame->lead = kind | payload_length << 16;
+}
+
+static inline unsigned int frame_type(const struct frame *frame)
+{
+	return frame->lead & 0x0f;
+}
+
+static inline unsigned int frame_flags(const struct frame *frame)
+{
+	return frame->lead & 0xf0;
+}
+
+static inline unsigned int frame_word_count(const struct frame *frame)
+{
+	return frame->lead >> 8 & 0xff;
+}
+
+static inline uint64_t frame_payload_length(const struct frame *frame)
+{
+	return frame->lead >> 16;
+}
+
+static inline size_t frame_header_size(const struct frame *frame)
+{
+	return sizeof(uint64_t) * (1 + frame_word_count(frame));
+}
+
+static inline void frame_add(struct frame *frame, uint64_t word)
+{
+	frame->words[frame_word_count(frame)] = word;
+	frame->lead += 1 << 8;
+}
+
+/* How many of the last words hold the tag and the CQ data. */
+static inline unsigned int frame_label_words(const struct frame *frame)
+{
+	return !!(frame->lead & FRAME_TAGGED) + !!(frame->lead & FRAME_HAS_DATA);
+}
+
+/* These two need at least frame_label_words() words, and give 0 for what is absent. */
+static inline uint64_t frame_tag(const struct frame *frame)
+{
+	if (!(frame->lead & FRAME_TAGGED))
+		return 0;
+	return frame->words[frame_word_count(frame) - frame_label_words(frame)];
+}
+
+static inline uint64_t frame_cq_data(const struct frame *frame)
+{
+	return frame->lead & FRAME_HAS_DATA ? frame->words[frame_word_count(frame) - 1] : 0;
+}
+
+/* A message costs the credit that its receiver would need to store it unmatched. */
+#define COST_PER_MESSAGE 384
+#define COST_FREE_BYTES 64
+#define COST_BLOCK_BYTES 1024
+#define COST_PER_BLOCK 1040
+#define FIRST_CREDIT (2 * (COST_PER_MESSAGE + COST_PER_BLOCK))
+#define EAGER_MAX (256 * KIB)
+
+/* @length is that of the payload that travels with the header: at most EAGER_MAX. */
+static inline uint32_t message_cost(size_t length)
+{
+	if (length <= COST_FREE_BYTES)
+		return COST_PER_MESSAGE;
+	return COST_PER_MESSAGE + COST_PER_BLOCK * (uint32_t)howmany(length, COST_BLOCK_BYTES);
+}
+
+#endif

@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/proto/peer.h"
+
+#include <inttypes.h>
+
+#include "usnic/address.h"
+#include "usnic/core/progress.h"
+#include "usnic/log.h"
+#include "usnic/proto/credit.h"
+#include "usnic/proto/parcel.h"
+#include "usnic/proto/parser.h"
+#include "usnic/proto/recv.h"
+#include "usnic/proto/send.h"
+#include "usnic/proto/stored.h"
+#include "usnic/util/clock.h"
+
+/* With nothing left to deliver, a peer's goodbye is worth only a short wait. */
+#define FAREWELL (250 * MSEC)
+
+_Static_assert(sizeof(struct peer) <= 192, "an idle peer costs at most 512 bytes with its link");
+
+static void peer_init(struct peer *peer, struct proto_ep *ep, struct link_conn *conn,
+		      link_addr addr, enum peer_state state)
+{
+	*peer = (struct peer){
+		.ep = ep,
+		.conn = conn,
+		.state = (uint8_t)state,
+		.credit = FIRST_CREDIT,
+		.eager_limit = EAGER_MAX,
+	};
+	STAILQ_INIT(&peer->backlog);
+	STAILQ_INIT(&peer->pulling);
+	conn->user = peer;
+	credit_join(peer);
+	if (ep->watches_peers)
+		peer_watch(peer);
+	/* Two sides can differ on whether shm is to be had. Each then keeps to its first link. */
+	table_insert(&ep->peers, &peer->node, peer_find(ep, addr) ? addr | PEER_SPARE : addr);
+}
+
+struct peer *peer_accept(struct proto_ep *ep, struct link_conn *conn, link_addr from,
+			 enum peer_state state)
+{
+	struct peer *peer = arena_get(ep->arena, sizeof(*peer));
+
+	if (peer)
+		peer_init(peer, ep, conn, from, state);
+	return peer;
+}
+
+int peer_connect(struct proto_ep *ep, link_addr to, uint64_t channel, enum peer_state state,
+		 struct peer **connected)
+{
+	struct peer *peer = arena_get(ep->arena, sizeof(*peer));
+	struct link_conn *conn;
+
+	if (!peer)
+		return -FI_ENOMEM;
+
+	int ret = transport_connect(ep->transport, to, channel, peer, &conn);
+
+	if (ret) {
+		arena_put(ep->arena, peer, sizeof(*peer));
+		return ret;
+	}
+	peer_init(peer, ep, conn, to, state);
+	*connected = peer;
+	return 0;
+}
+
+static void peer_ending(struct link_conn *conn, enum link_end why)
+{
+	struct peer *peer = conn->user;
+
+	peer->state = PEER_CLOSED;
+	peer->ending = true;
+	peer->end = (uint8_t)why;
+}
+
+static void promote_spare(struct proto_ep *ep, link_addr addr)
+{
+	struct peer *spare = peer_find(ep, addr | PEER_SPARE);
+
+	if (spare && !peer_find(ep, addr)) {
+		table_remove(&ep->peers, &spare->node);
+		table_insert(&ep->peers, &spare->node, addr);
+	}
+}
+
+static void peer_ended(struct link_conn *conn)
+{
+	struct peer *peer = conn->user;
+	struct proto_ep *ep = peer->ep;
+	char text[USNIC_MAX_ERR_DATA];
+
+	if (peer->lost_copies && peer->end != LINK_CLOSED) {
+		failure_text(peer_failure(peer), peer_address(peer), text);
+		log_warn(EP_DATA, "%s; messages sent to it may not have arrived", text);
+	}
+	parser_peer_ended(peer);
+	tx_peer_ended(peer);
+	credit_leave(peer);
+	rx_peer_ended(peer);
+	table_remove(&ep->peers, &peer->node);
+	promote_spare(ep, peer_address(peer));
+	if (ep->hooks->ended)
+		ep->hooks->ended(peer);
+	arena_put(ep->arena, peer, sizeof(*peer));
+}
+
+const struct link_upcalls peer_upcalls = {
+	.receive = parser_receive,
+	.landing = parser_landing,
+	.sent = parcel_returned,
+	.ending = peer_ending,
+	.ended = peer_ended,
+};
+
+int proto_ep_init(struct proto_ep *ep, const struct proto_hooks *hooks)
+{
+	struct usnic_domain *domain = ep->base.domain;
+
+	ep->arena = arena_hold(domain);
+	if (!ep->arena)
+		return -FI_ENOMEM;
+	ep->hooks = hooks;
+	table_init(&ep->peers);
+	table_init(&ep->waiting);
+	rx_queue_init(&ep->own_rx, ep->arena, domain->settings.unexpected_limit);
+	ep->own_rx.reporter = &ep->base;
+	ep->rx = &ep->own_rx;
+	return 0;
+}
+
+struct peer *peer_next(const struct proto_ep *ep, const struct peer *peer)
+{
+	struct table_node *node = table_next(&ep->peers, peer ? &peer->node : NULL);
+
+	return node ? container_of(node, struct peer, node) : NULL;
+}
+
+void proto_ep_watch_peers(struct proto_ep *ep)
+{
+	ep->watches_peers = true;
+	for (struct peer *peer = peer_next(ep, NULL); peer; peer = peer_next(ep, peer))
+		peer_watch(peer);
+}
+
+static bool all_delivered(void *arg)
+{
+	for (struct peer *peer = peer_next(arg, NULL); peer; peer = peer_next(arg, peer)) {
+		if (peer->parcels || !STAILQ_EMPTY(&peer->backlog))
+			return false;
+	}
+	return true;
+}
+
+static bool all_ended(void *arg)
+{
+	const struct proto_ep *ep = arg;
+
+	return !ep->peers.count;
+}
+
+void proto_ep_disconnect(struct proto_ep *ep)
+{
+	struct usnic_domain *domain = ep->base.domain;
+	uint64_t deadline = clock_now() + domain->settings.linger;
+	struct peer *peer;
+
+	if (all_ended(ep))
+		return;
+	for (peer = peer_next(ep, NULL); peer; peer = peer_next(ep, peer))
+		tx_drain(peer);
+	progress_until(domain, all_delivered, ep, deadline);
+	if (progress_until(domain, all_ended, ep, MIN(deadline, clock_now() + FAREWELL)))
+		return;
+	for (peer = peer_next(ep, NULL); peer; peer = peer_next(ep, peer))
+		peer_abort(peer, NULL);
+	/* An abort needs no answer: the links' next polls end these. */
+	progress_until(domain, all_ended, ep, NEVER);
+}
+
+void proto_ep_fini(struct proto_ep *ep)
+{
+	char name[ADDRESS_TEXT_SIZE];
+
+	if (ep->base.enabled)
+		log_info(EP_CTRL,
+			 "endpoint %s: unexpected=%" PRIu64 " offers=%" PRIu64
+			 " message_stalls=%" PRIu64,
+			 address_text(ep->base.name, name), ep->stats.unexpected, ep->stats.offers,
+			 ep->stats.message_stalls);
+	stored_purge(ep);
+	rx_queue_fini(&ep->own_rx);
+	table_fini(&ep->peers);
+	table_fini(&ep->waiting);
+	arena_release(ep->base.domain);
+}

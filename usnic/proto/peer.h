@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The life of peers, and of the endpoint that owns them. Calls need the domain's guard. */
+#ifndef USNIC_PROTO_PEER_H
+#define USNIC_PROTO_PEER_H
+
+#include "usnic/proto/state.h"
+
+/* For transport_params. */
+extern const struct link_upcalls peer_upcalls;
+
+/* Set up all but ep->base, of which the domain must be set. */
+int proto_ep_init(struct proto_ep *ep, const struct proto_hooks *hooks);
+
+/*
+ * End every connection. Messages that were injected or reported complete get
+ * FI_USNIC_LINGER to arrive, during which the guard is released at times. Other
+ * operations fail; without a completion if ep->closing is set.
+ */
+void proto_ep_disconnect(struct proto_ep *ep);
+
+/* Discard receives and stored messages. The endpoint has no peers left. */
+void proto_ep_fini(struct proto_ep *ep);
+
+/* Adopt a connection that a peer has opened. NULL when out of memory. */
+struct peer *peer_accept(struct proto_ep *ep, struct link_conn *conn, link_addr from,
+			 enum peer_state state);
+
+/* Open one on ep->transport. Returns -FI_EAGAIN to try again after a poll. */
+int peer_connect(struct proto_ep *ep, link_addr to, uint64_t channel, enum peer_state state,
+		 struct peer **peer);
+
+/* The connection that sends to @addr use, or NULL. */
+static inline struct peer *peer_find(const struct proto_ep *ep, link_addr addr)
+{
+	struct table_node *node = table_find(&ep->peers, addr);
+
+	return node ? container_of(node, struct peer, node) : NULL;
+}
+
+/* Visit every peer: NULL gives the first. None may be added or end meanwhile. */
+struct peer *peer_next(const struct proto_ep *ep, const struct peer *peer);
+
+/* Apply peer_watch() to every peer, present and future. */
+void proto_ep_watch_peers(struct proto_ep *ep);
+
+/* Have the link notice from now on if @peer dies, even while it is idle. */
+static inline void peer_watch(struct peer *peer)
+{
+	peer->conn->awaited += !peer->watched;
+	peer->watched = true;
+}
+
+#endif

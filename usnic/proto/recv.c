@@ -1,0 +1,542 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/proto/recv.h"
+
+#include "usnic/address.h"
+#include "usnic/core/av.h"
+#include "usnic/core/cntr.h"
+#include "usnic/log.h"
+#include "usnic/proto/credit.h"
+#include "usnic/proto/parcel.h"
+#include "usnic/proto/stored.h"
+#include "usnic/util/iov.h"
+
+#define DEFAULT_MIN_MULTI_RECV 64
+
+static const struct failure success;
+static const struct failure cancelled = { FI_ECANCELED, "cancelled" };
+
+/* A posted receive. Each message takes a part of a multi-receive buffer as an rx_op of its own. */
+struct rx_op {
+	union {
+		struct match_receive match; /* until a message matches */
+		struct {
+			struct envelope envelope;
+			struct sink sink;
+			STAILQ_ENTRY(rx_op) pulling;
+		};
+	};
+	void *context;
+	uint64_t flags;
+	size_t capacity;
+	struct rx_op *buffer; /* the multi-receive buffer of which this is a part */
+	uint32_t parts;	      /* of this buffer, not yet complete */
+	bool retired;	      /* this buffer takes no more messages */
+	bool tagged;
+	uint8_t iov_count;
+	struct iovec iov[USNIC_IOV_LIMIT];
+};
+
+void rx_queue_init(struct rx_queue *rx, struct arena *arena, size_t budget)
+{
+	*rx = (struct rx_queue){ .arena = arena, .min_multi_recv = DEFAULT_MIN_MULTI_RECV };
+	for (size_t i = 0; i < ARRAY_SIZE(rx->matchers); i++)
+		matcher_init(&rx->matchers[i]);
+	table_init(&rx->claims);
+	budget_init(&rx->budget, budget);
+}
+
+static void op_free(struct rx_queue *rx, struct rx_op *op)
+{
+	arena_put(rx->arena, op, sizeof(*op));
+}
+
+static void unpost(struct rx_queue *rx, struct rx_op *op)
+{
+	match_remove_receive(&rx->matchers[op->tagged], &op->match);
+	rx->posted--;
+}
+
+void rx_queue_fini(struct rx_queue *rx)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(rx->matchers); i++) {
+		struct match_receive *receive;
+
+		while ((receive = TAILQ_FIRST(&rx->matchers[i].receives))) {
+			struct rx_op *op = container_of(receive, struct rx_op, match);
+
+			unpost(rx, op);
+			op_free(rx, op);
+		}
+		matcher_fini(&rx->matchers[i]);
+	}
+	table_fini(&rx->claims);
+}
+
+/* Completions */
+
+static uint64_t kind_of(bool tagged)
+{
+	return FI_RECV | (tagged ? FI_TAGGED : FI_MSG);
+}
+
+static inline struct fi_cq_tagged_entry entry_for(const struct envelope *envelope, void *context)
+{
+	return (struct fi_cq_tagged_entry){
+		.op_context = context,
+		.flags = kind_of(envelope->flags & FRAME_TAGGED) |
+			 (envelope->flags & FRAME_HAS_DATA ? FI_REMOTE_CQ_DATA : 0),
+		.len = envelope->length,
+		.data = envelope->data,
+		.tag = envelope->tag,
+	};
+}
+
+static void report_stranger(const struct endpoint *ep, const struct fi_cq_tagged_entry *entry,
+			    link_addr from)
+{
+	char address[ADDRESS_TEXT_SIZE];
+	struct cq_error error = { .err = FI_EADDRNOTAVAIL,
+				  .data = address,
+				  .data_size = sizeof(address) };
+
+	address_export(ep->addr_format, from, address, &error.data_size);
+	cq_write_error(ep->rx.cq, entry, &error);
+}
+
+static inline void report_arrival(const struct endpoint *ep, const struct fi_cq_tagged_entry *entry,
+				  link_addr from)
+{
+	fi_addr_t source = ep->caps & FI_SOURCE ? av_find(ep->av, from) : FI_ADDR_NOTAVAIL;
+
+	if (unlikely(ep->caps & FI_SOURCE_ERR) && source == FI_ADDR_NOTAVAIL)
+		report_stranger(ep, entry, from);
+	else
+		cq_write(ep->rx.cq, entry, source);
+}
+
+/* Returns FI_MULTI_RECV if that releases the buffer. */
+static uint64_t leave_buffer(struct rx_queue *rx, struct rx_op *buffer)
+{
+	if (--buffer->parts || !buffer->retired)
+		return 0;
+	op_free(rx, buffer);
+	return FI_MULTI_RECV;
+}
+
+/* Completes a matched receive, in the CQ slot that matching reserved. */
+static void complete(struct rx_op *op, struct failure failure)
+{
+	static const struct failure truncated = { FI_ETRUNC,
+						  "its message is longer than the buffer" };
+	const struct envelope *envelope = &op->envelope;
+	struct proto_ep *ep = envelope->ep;
+	struct usnic_cq *cq = ep->base.rx.cq;
+	struct fi_cq_tagged_entry entry = entry_for(envelope, op->context);
+	size_t cut_off = 0;
+
+	if (op->buffer) {
+		entry.buf = op->iov[0].iov_base;
+		entry.flags |= leave_buffer(ep->rx, op->buffer);
+	}
+	if (unlikely(failure.err)) {
+		entry.len = 0;
+	} else if (unlikely(envelope->length > op->capacity)) {
+		failure = truncated;
+		entry.len = op->capacity;
+		cut_off = envelope->length - op->capacity;
+	}
+
+	/* A shared context outlives the endpoint, and its owner wants the buffer back. */
+	bool silent = ep->closing && ep->rx == &ep->own_rx;
+
+	if (likely(!silent))
+		cntr_count(ep->base.cntrs[EP_CNTR_RECV], failure.err);
+	if (cq && !silent && unlikely(failure.err))
+		report_failure(cq, &entry, failure, envelope->from, cut_off);
+	else if (cq && !silent &&
+		 (ep_side_reports(&ep->base.rx, op->flags) || (entry.flags & FI_MULTI_RECV)))
+		report_arrival(&ep->base, &entry, envelope->from);
+	else if (cq)
+		cq_unreserve(cq);
+	op_free(ep->rx, op);
+}
+
+/* End a retired receive that is not posted. A buffer in use is released by its last part. */
+static void fail_unposted(struct rx_queue *rx, struct rx_op *op, struct failure failure,
+			  link_addr peer)
+{
+	const struct endpoint *ep = rx->reporter;
+	struct fi_cq_tagged_entry entry = {
+		.op_context = op->context,
+		.flags = kind_of(op->tagged) | (op->flags & FI_MULTI_RECV),
+		.tag = op->match.pattern.tag,
+	};
+
+	if (op->parts)
+		return;
+	op_free(rx, op);
+	if (!ep)
+		return;
+	cntr_count(ep->cntrs[EP_CNTR_RECV], true);
+	if (ep->rx.cq && cq_reserve(ep->rx.cq))
+		report_failure(ep->rx.cq, &entry, failure, peer, 0);
+	else if (ep->rx.cq)
+		log_warn(EP_DATA, "out of memory for the completion of a failed receive");
+}
+
+/* Matched receives */
+
+static size_t op_room(struct sink *sink, void **place)
+{
+	struct rx_op *op = container_of(sink, struct rx_op, sink);
+
+	return sink_room_in(sink, op->iov, op->iov_count, place);
+}
+
+static void op_finish(struct sink *sink, struct peer *peer, bool whole)
+{
+	complete(container_of(sink, struct rx_op, sink), whole ? success : peer_failure(peer));
+}
+
+static void fill_from(struct peer *peer, struct rx_op *op, uint64_t offset)
+{
+	static const struct sink_ops sink_ops = { op_room, op_finish };
+
+	op->sink = (struct sink){ &sink_ops, offset };
+	peer->sink = &op->sink;
+}
+
+static void send_pull(struct peer *peer, uint64_t offer_id, uint64_t wanted)
+{
+	struct frame frame;
+
+	frame_start(&frame, FRAME_PULL, 0);
+	frame_add(&frame, offer_id);
+	frame_add(&frame, wanted);
+	peer_tell(peer, &frame, NULL);
+	peer_push(peer);
+}
+
+static uint64_t wanted_by(const struct rx_op *op)
+{
+	return MIN(op->envelope.length, op->capacity);
+}
+
+static void pull(struct peer *peer, struct rx_op *op)
+{
+	send_pull(peer, op->envelope.offer_id, wanted_by(op));
+	if (!wanted_by(op)) {
+		complete(op, success);
+		return;
+	}
+	STAILQ_INSERT_TAIL(&peer->pulling, op, pulling);
+	peer->conn->awaited++;
+}
+
+static struct rx_op *carve(struct rx_queue *rx, struct rx_op *buffer, uint64_t length)
+{
+	struct rx_op *part = arena_get(rx->arena, sizeof(*part));
+
+	if (unlikely(!part))
+		return NULL;
+	*part = (struct rx_op){
+		.context = buffer->context,
+		.flags = buffer->flags,
+		.capacity = MIN(length, buffer->capacity),
+		.buffer = buffer,
+		.iov_count = 1,
+	};
+	part->iov[0] = (struct iovec){ buffer->iov[0].iov_base, part->capacity };
+	buffer->iov[0].iov_base = (char *)buffer->iov[0].iov_base + part->capacity;
+	buffer->capacity -= part->capacity;
+	buffer->parts++;
+	buffer->retired = buffer->capacity < MAX(rx->min_multi_recv, 1);
+	return part;
+}
+
+/*
+ * The receive that @envelope's message gets from @op: that one, or a part of it.
+ * The caller has still to set its envelope. NULL, with nothing changed, without memory.
+ */
+static inline struct rx_op *take(struct rx_op *op, const struct envelope *envelope)
+{
+	struct usnic_cq *cq = envelope->ep->base.rx.cq;
+
+	if (cq && unlikely(!cq_reserve(cq)))
+		return NULL;
+	if (likely(!(op->flags & FI_MULTI_RECV)))
+		return op;
+
+	struct rx_op *part = carve(envelope->ep->rx, op, envelope->length);
+
+	if (!part && cq)
+		cq_unreserve(cq);
+	return part;
+}
+
+/* Arrivals */
+
+static bool read_envelope(struct peer *peer, const struct frame *frame, struct envelope *envelope)
+{
+	bool is_offer = frame_type(frame) == FRAME_OFFER;
+
+	*envelope = (struct envelope){
+		.tag = frame_tag(frame),
+		.data = frame_cq_data(frame),
+		.length = is_offer ? frame->words[1] : frame_payload_length(frame),
+		.offer_id = is_offer ? frame->words[0] : 0,
+		.from = peer_address(peer),
+		.ep = peer->ep,
+		.flags = frame_flags(frame),
+	};
+	return (!is_offer || envelope->offer_id) && envelope_cost(envelope) <= peer->granted;
+}
+
+static inline bool deliver(struct peer *peer, struct rx_op *posted, const struct envelope *envelope)
+{
+	struct rx_op *op = take(posted, envelope);
+
+	if (unlikely(!op))
+		return false;
+	if (op == posted || posted->retired)
+		unpost(peer->ep->rx, posted);
+	op->envelope = *envelope;
+	if (unlikely(envelope->offer_id))
+		pull(peer, op);
+	else
+		fill_from(peer, op, 0);
+	return true;
+}
+
+bool rx_message(struct peer *peer, const struct frame *frame)
+{
+	struct envelope envelope;
+
+	if (unlikely(!read_envelope(peer, frame, &envelope)))
+		return false;
+
+	struct match_receive *found = match_find_receive(matcher_for(peer->ep->rx, envelope.flags),
+							 envelope.tag, envelope.from);
+
+	if (found ? deliver(peer, container_of(found, struct rx_op, match), &envelope) :
+		    stored_add(peer, &envelope))
+		credit_spend(peer, envelope_cost(&envelope), !found);
+	else
+		peer_abort(peer, "out of memory");
+	return true;
+}
+
+static struct rx_op *next_pulling(struct peer *peer)
+{
+	struct rx_op *op = STAILQ_FIRST(&peer->pulling);
+
+	STAILQ_REMOVE_HEAD(&peer->pulling, pulling);
+	peer->conn->awaited--;
+	return op;
+}
+
+bool rx_body(struct peer *peer, const struct frame *frame)
+{
+	if (STAILQ_EMPTY(&peer->pulling) ||
+	    frame_payload_length(frame) != wanted_by(STAILQ_FIRST(&peer->pulling)))
+		return false;
+	fill_from(peer, next_pulling(peer), 0);
+	return true;
+}
+
+void rx_peer_ended(struct peer *peer)
+{
+	while (!STAILQ_EMPTY(&peer->pulling))
+		complete(next_pulling(peer), peer_failure(peer));
+	stored_peer_ended(peer);
+}
+
+/* Posting */
+
+static inline struct rx_op *op_new(struct rx_queue *rx, const struct rx_request *request)
+{
+	struct rx_op *op = arena_get(rx->arena, sizeof(*op));
+
+	if (unlikely(!op))
+		return NULL;
+	op->match.pattern = request->pattern;
+	op->context = request->context;
+	op->flags = request->flags;
+	op->capacity = iov_length(request->iov, request->iov_count);
+	op->buffer = NULL;
+	op->parts = 0;
+	op->retired = false;
+	op->tagged = request->tagged;
+	op->iov_count = (uint8_t)request->iov_count;
+	for (size_t i = 0; i < request->iov_count; i++)
+		op->iov[i] = request->iov[i];
+	return op;
+}
+
+/* Give a stored message to the receive that take() returned for it. */
+static void hand_over(struct rx_queue *rx, struct stored *stored, struct rx_op *op)
+{
+	static const struct failure lost = { FI_ECONNRESET,
+					     "it went away before its message had arrived" };
+
+	op->envelope = stored->envelope;
+	stored_copy_out(stored, op->iov, op->iov_count);
+	if (!stored->peer)
+		complete(op, stored->is_lost ? lost : success);
+	else if (stored->envelope.offer_id)
+		pull(stored->peer, op);
+	else
+		fill_from(stored->peer, op, stored->sink.offset);
+	stored_free(rx, stored);
+}
+
+int rx_post(struct rx_queue *rx, const struct rx_request *request)
+{
+	struct matcher *matcher = &rx->matchers[request->tagged];
+	struct rx_op *op = op_new(rx, request);
+	struct match_message *found;
+	bool used = false;
+
+	if (unlikely(!op))
+		return -FI_ENOMEM;
+	while (!TAILQ_EMPTY(&matcher->messages) &&
+	       (found = match_find_message(matcher, &request->pattern))) {
+		struct stored *stored = container_of(found, struct stored, match);
+		struct rx_op *taken = take(op, &stored->envelope);
+
+		if (unlikely(!taken) && !used) {
+			op_free(rx, op);
+			return -FI_ENOMEM;
+		}
+		/* Posted, a buffer in use would let later messages overtake this one. */
+		if (unlikely(!taken)) {
+			op->retired = true;
+			fail_unposted(rx, op, (struct failure){ FI_ENOMEM, "out of memory" }, 0);
+			return 0;
+		}
+
+		bool is_spent = taken == op || op->retired;
+
+		hand_over(rx, stored, taken);
+		if (is_spent)
+			return 0;
+		used = true;
+	}
+	match_add_receive(matcher, &op->match);
+	rx->posted++;
+	return 0;
+}
+
+static void discard(struct rx_queue *rx, struct stored *stored)
+{
+	if (stored->peer && stored->envelope.offer_id)
+		send_pull(stored->peer, stored->envelope.offer_id, 0);
+	stored_free(rx, stored);
+}
+
+/* Reports what @stored is, and claims or discards it as asked. */
+static int describe(struct rx_queue *rx, struct stored *stored, const struct rx_request *request)
+{
+	const struct endpoint *ep = &stored->envelope.ep->base;
+	struct fi_cq_tagged_entry entry = entry_for(&stored->envelope, request->context);
+
+	if (ep->rx.cq && !cq_reserve(ep->rx.cq))
+		return -FI_ENOMEM;
+	if (ep->rx.cq)
+		report_arrival(ep, &entry, stored->envelope.from);
+	if (request->flags & FI_DISCARD)
+		discard(rx, stored);
+	else if (request->flags & FI_CLAIM)
+		stored_claim(rx, stored, request->context);
+	return 0;
+}
+
+static int peek(struct rx_queue *rx, const struct rx_request *request)
+{
+	static const struct cq_error no_message = { .err = FI_ENOMSG };
+	struct match_message *found = match_find_message(&rx->matchers[true], &request->pattern);
+	struct fi_cq_tagged_entry entry = { .op_context = request->context,
+					    .flags = kind_of(true),
+					    .tag = request->pattern.tag };
+	struct usnic_cq *cq = rx->reporter ? rx->reporter->rx.cq : NULL;
+
+	if (!cq)
+		return log_error(-FI_ENOCQ, EP_DATA, "FI_PEEK needs a CQ for its answer");
+	if (found)
+		return describe(rx, container_of(found, struct stored, match), request);
+	if (!cq_reserve(cq))
+		return -FI_ENOMEM;
+	cq_write_error(cq, &entry, &no_message);
+	return 0;
+}
+
+int rx_probe(struct rx_queue *rx, const struct rx_request *request)
+{
+	if (request->flags & FI_PEEK)
+		return peek(rx, request);
+
+	struct stored *stored = stored_find_claimed(rx, request->context);
+
+	if (!stored)
+		return log_error(-FI_EINVAL, EP_DATA, "no message was claimed with that context");
+	if (request->flags & FI_DISCARD)
+		return describe(rx, stored, request);
+
+	struct rx_op *op = op_new(rx, request);
+
+	if (!op)
+		return -FI_ENOMEM;
+	if (!take(op, &stored->envelope)) {
+		op_free(rx, op);
+		return -FI_ENOMEM;
+	}
+	hand_over(rx, stored, op);
+	return 0;
+}
+
+/* Withdrawing */
+
+static void withdraw(struct rx_queue *rx, struct rx_op *op, struct failure failure, link_addr peer)
+{
+	unpost(rx, op);
+	op->retired = true;
+	fail_unposted(rx, op, failure, peer);
+}
+
+bool rx_cancel(struct rx_queue *rx, void *context)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(rx->matchers); i++) {
+		struct match_receive *old = TAILQ_FIRST(&rx->matchers[i].receives);
+		struct match_receive *young = TAILQ_LAST(&rx->matchers[i].receives, match_receives);
+
+		/* From both ends, as applications cancel in one order or the other. */
+		for (; old && young && old->order <= young->order;
+		     old = TAILQ_NEXT(old, entry),
+		     young = TAILQ_PREV(young, match_receives, entry)) {
+			struct rx_op *op = container_of(old, struct rx_op, match);
+
+			if (op->context != context)
+				op = container_of(young, struct rx_op, match);
+			if (op->context == context) {
+				withdraw(rx, op, cancelled, 0);
+				return true;
+			}
+		}
+	}
+	return false;
+}
+
+void rx_fail_posted(struct rx_queue *rx, link_addr from, struct failure failure)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(rx->matchers); i++) {
+		struct match_receive *next = TAILQ_FIRST(&rx->matchers[i].receives);
+
+		while (next) {
+			struct rx_op *op = container_of(next, struct rx_op, match);
+
+			next = TAILQ_NEXT(next, entry);
+			if (from == MATCH_ANY_SENDER || op->match.pattern.from == from)
+				withdraw(rx, op, failure, from);
+		}
+	}
+}

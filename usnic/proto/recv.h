@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Receives, from posting to completion. */
+#ifndef USNIC_PROTO_RECV_H
+#define USNIC_PROTO_RECV_H
+
+#include "usnic/proto/report.h"
+
+/* A receive that has passed the API's checks. Its iovecs are read only during the call. */
+struct rx_request {
+	struct match_pattern pattern;
+	bool tagged;
+	uint64_t flags;
+	void *context;
+	const struct iovec *iov;
+	size_t iov_count;
+};
+
+/* The queue's reporter is for its owner to set. */
+void rx_queue_init(struct rx_queue *rx, struct arena *arena, size_t budget);
+
+/* Discards the posted receives. Its endpoints have gone. */
+void rx_queue_fini(struct rx_queue *rx);
+
+int rx_post(struct rx_queue *rx, const struct rx_request *request);
+
+/* The forms with FI_PEEK, FI_CLAIM and FI_DISCARD. */
+int rx_probe(struct rx_queue *rx, const struct rx_request *request);
+
+/* Cancel a receive that no message has matched; false if there is none with @context. */
+bool rx_cancel(struct rx_queue *rx, void *context);
+
+/* Fail the posted receives: those that name @from, or all if it is MATCH_ANY_SENDER. */
+void rx_fail_posted(struct rx_queue *rx, link_addr from, struct failure failure);
+
+/* Fail the receives that @peer's messages had matched, and drop its unfinished messages. */
+void rx_peer_ended(struct peer *peer);
+
+/* Frame handlers: false if the frame breaks the protocol. */
+bool rx_message(struct peer *peer, const struct frame *frame);
+bool rx_body(struct peer *peer, const struct frame *frame);
+
+#endif

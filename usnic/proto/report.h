@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Error completions that name the peer and the cause. */
+#ifndef USNIC_PROTO_REPORT_H
+#define USNIC_PROTO_REPORT_H
+
+#include "usnic/core/cq.h"
+#include "usnic/proto/state.h"
+
+struct failure {
+	int err; /* positive; 0 for success */
+	const char *cause;
+};
+
+/* What the end of @peer's connection means for its operations. */
+struct failure peer_failure(const struct peer *peer);
+
+/* What a DONE frame's valid @status means. */
+struct failure status_failure(enum frame_status status);
+
+/* Writes "peer ADDRESS: CAUSE", or the cause alone if @peer is 0. Returns the size with its NUL. */
+size_t failure_text(struct failure failure, link_addr peer, char text[USNIC_MAX_ERR_DATA]);
+
+/* Fill a reserved slot of @cq with an error. */
+void report_failure(struct usnic_cq *cq, const struct fi_cq_tagged_entry *entry,
+		    struct failure failure, link_addr peer, size_t cut_off);
+
+#endif

@@ -1,0 +1,553 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/proto/send.h"
+
+#include "usnic/core/cntr.h"
+#include "usnic/proto/credit.h"
+#include "usnic/proto/parcel.h"
+#include "usnic/util/iov.h"
+
+#define NEEDS_CONFIRMATION (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
+
+static const struct failure success;
+static const struct failure cancelled = { FI_ECANCELED, "cancelled before it was sent" };
+
+/* An operation that could not finish during its call. */
+struct tx_op {
+	struct tx_request request; /* points at the arrays below */
+	STAILQ_ENTRY(tx_op) queued;
+	LIST_ENTRY(tx_op) waiting;
+	struct table_node by_id;
+	struct peer *peer;
+	struct shipment shipment;
+	struct sink sink;
+	struct failure failure;
+	bool awaits_answer;
+	bool has_result;
+	void *copy; /* the payload, if the caller has its buffer back */
+	struct iovec iov[USNIC_IOV_LIMIT];
+	struct iovec result[USNIC_IOV_LIMIT];
+	struct fi_rma_iov ranges[USNIC_RMA_IOV_LIMIT];
+};
+
+_Static_assert(sizeof(struct tx_op) <= COST_PER_BLOCK, "an operation fits a block");
+
+static void advance_backlog(struct peer *peer);
+
+static enum ep_counter counter_of(const struct tx_request *request)
+{
+	if (request->kind & FI_SEND)
+		return EP_CNTR_SEND;
+	return request->kind & FI_READ ? EP_CNTR_READ : EP_CNTR_WRITE;
+}
+
+/* Uses or returns the CQ slot that tx_post() reserved. */
+static inline void complete(struct peer *peer, const struct tx_request *request,
+			    struct failure failure)
+{
+	struct proto_ep *ep = peer->ep;
+	struct ep_side *side = &ep->base.tx;
+	struct fi_cq_tagged_entry entry = { .op_context = request->context,
+					    .flags = request->kind };
+
+	if (likely(!ep->closing))
+		cntr_count(ep->base.cntrs[counter_of(request)], failure.err);
+	if (!side->cq)
+		return;
+	if (unlikely(failure.err) && !ep->closing)
+		report_failure(side->cq, &entry, failure, peer_address(peer), 0);
+	else if (!ep->closing && !(request->flags & TX_QUIET) &&
+		 ep_side_reports(side, request->flags))
+		cq_write(side->cq, &entry, FI_ADDR_NOTAVAIL);
+	else
+		cq_unreserve(side->cq);
+}
+
+static void count_queued(struct peer *peer, int change)
+{
+	peer->queued += change;
+	peer->ep->queued += change;
+	peer->conn->awaited += change;
+}
+
+static void op_free(struct tx_op *op)
+{
+	struct arena *arena = op->peer->ep->arena;
+
+	if (op->copy)
+		arena_put(arena, op->copy, op->request.length);
+	arena_put(arena, op, sizeof(*op));
+}
+
+static void op_complete(struct tx_op *op, struct failure failure)
+{
+	complete(op->peer, &op->request, failure);
+	op_free(op);
+}
+
+/* An issued operation completes once it has its answer and the link has let go of it. */
+static void op_settle(struct tx_op *op)
+{
+	struct peer *peer = op->peer;
+
+	if (op->awaits_answer || op->shipment.parcels)
+		return;
+	op_complete(op, op->failure);
+	if (!--peer->unfinished && !STAILQ_EMPTY(&peer->backlog))
+		advance_backlog(peer);
+}
+
+static void op_shipped(struct shipment *shipment, struct peer *peer, bool delivered)
+{
+	struct tx_op *op = container_of(shipment, struct tx_op, shipment);
+
+	/* A request's fate is its answer's to tell. */
+	if (!delivered && op->request.type == FRAME_SEND)
+		op->failure = peer_failure(peer);
+	op_settle(op);
+}
+
+static struct tx_op *op_new(struct peer *peer, const struct tx_request *request)
+{
+	struct arena *arena = peer->ep->arena;
+	struct tx_op *op = arena_get(arena, sizeof(*op));
+
+	if (unlikely(!op))
+		return NULL;
+	op->request = *request;
+	op->request.iov = op->iov;
+	op->request.result = op->result;
+	op->request.ranges = op->ranges;
+	op->peer = peer;
+	op->shipment = (struct shipment){ .done = op_shipped };
+	op->failure = success;
+	op->awaits_answer = op->has_result = false;
+	op->copy = NULL;
+	for (size_t i = 0; i < request->result_count; i++)
+		op->result[i] = request->result[i];
+	for (size_t i = 0; i < request->range_count; i++)
+		op->ranges[i] = request->ranges[i];
+
+	/* An atomic's payload is put together in the caller's frame. */
+	if (!(request->flags & FI_INJECT) && request->type != FRAME_ATOMIC) {
+		for (size_t i = 0; i < request->iov_count; i++)
+			op->iov[i] = request->iov[i];
+		return op;
+	}
+	op->copy = arena_get(arena, request->length);
+	if (unlikely(!op->copy)) {
+		op_free(op);
+		return NULL;
+	}
+	iov_gather(op->copy, request->iov, request->iov_count, 0, request->length);
+	op->iov[0] = (struct iovec){ op->copy, request->length };
+	op->request.iov_count = 1;
+	return op;
+}
+
+/* Offers do not count as queued: a receiver may want them in any order. */
+static void count_awaited(struct tx_op *op, int change)
+{
+	if (op->request.type == FRAME_SEND)
+		op->peer->conn->awaited += change;
+	else
+		count_queued(op->peer, change);
+}
+
+static void await_answer(struct tx_op *op, uint64_t id)
+{
+	op->awaits_answer = true;
+	table_insert(&op->peer->ep->waiting, &op->by_id, id);
+	LIST_INSERT_HEAD(&op->peer->waiting, op, waiting);
+	count_awaited(op, 1);
+}
+
+static void answered(struct tx_op *op, struct failure failure)
+{
+	op->awaits_answer = false;
+	op->failure = failure;
+	table_remove(&op->peer->ep->waiting, &op->by_id);
+	LIST_REMOVE(op, waiting);
+	count_awaited(op, -1);
+}
+
+static struct tx_op *find_waiting(const struct peer *peer, uint64_t id)
+{
+	struct table_node *node = table_find(&peer->ep->waiting, id);
+	struct tx_op *op = node ? container_of(node, struct tx_op, by_id) : NULL;
+
+	return op && op->peer == peer ? op : NULL;
+}
+
+static unsigned int label_flags(const struct tx_request *request)
+{
+	return (request->kind & FI_TAGGED ? FRAME_TAGGED : 0) |
+	       (request->flags & FI_REMOTE_CQ_DATA ? FRAME_HAS_DATA : 0);
+}
+
+static inline void add_labels(struct frame *frame, const struct tx_request *request)
+{
+	if (request->kind & FI_TAGGED)
+		frame_add(frame, request->tag);
+	if (request->flags & FI_REMOTE_CQ_DATA)
+		frame_add(frame, request->data);
+}
+
+static bool is_eager(const struct peer *peer, const struct tx_request *request)
+{
+	return request->length <= peer->eager_limit && !(request->flags & FI_MATCH_COMPLETE);
+}
+
+static uint32_t cost_of(const struct peer *peer, const struct tx_request *request)
+{
+	if (request->type != FRAME_SEND)
+		return 0;
+	return message_cost(is_eager(peer, request) ? request->length : 0);
+}
+
+/* Queue @frame with the operation's payload, following it if @confirmed or lent. */
+static bool ship(struct tx_op *op, const struct frame *frame, bool confirmed)
+{
+	const struct tx_request *request = &op->request;
+
+	if (frame_payload_length(frame) > PARCEL_COPY_MAX)
+		return parcel_lend(op->peer, frame, request->iov, request->iov_count,
+				   &op->shipment);
+	return parcel_copy(op->peer, frame, request->iov, request->iov_count,
+			   confirmed ? &op->shipment : NULL);
+}
+
+static bool issue_eager(struct tx_op *op)
+{
+	const struct tx_request *request = &op->request;
+	struct frame frame;
+
+	frame_start(&frame, FRAME_SEND | label_flags(request), request->length);
+	add_labels(&frame, request);
+	return ship(op, &frame, request->flags & NEEDS_CONFIRMATION);
+}
+
+static bool issue_offer(struct tx_op *op, uint64_t id)
+{
+	const struct tx_request *request = &op->request;
+	struct peer *peer = op->peer;
+	struct frame frame;
+
+	frame_start(&frame, FRAME_OFFER | label_flags(request), 0);
+	frame_add(&frame, id);
+	frame_add(&frame, request->length);
+	add_labels(&frame, request);
+	if (!ship(op, &frame, false))
+		return false;
+	await_answer(op, id);
+	peer->ep->stats.offers++;
+	/* Users of a connection expect its small messages to complete in order, room or not. */
+	peer->held = peer->ep->base.type == FI_EP_MSG && (request->kind & FI_MSG) &&
+		     request->length <= EAGER_MAX && !(request->flags & FI_MATCH_COMPLETE);
+	return true;
+}
+
+static bool issue_request(struct tx_op *op, uint64_t id)
+{
+	const struct tx_request *request = &op->request;
+	struct frame frame;
+
+	frame_start(&frame, request->type | label_flags(request), request->length);
+	frame_add(&frame, id);
+	if (request->type == FRAME_ATOMIC)
+		frame_add(&frame, request->tag);
+	for (size_t i = 0; i < request->range_count; i++) {
+		frame_add(&frame, request->ranges[i].addr);
+		frame_add(&frame, request->ranges[i].len);
+		frame_add(&frame, request->ranges[i].key);
+	}
+	add_labels(&frame, request);
+	if (!ship(op, &frame, false))
+		return false;
+	await_answer(op, id);
+	return true;
+}
+
+/* Returns false when out of memory, with nothing changed. */
+static bool issue(struct tx_op *op)
+{
+	struct peer *peer = op->peer;
+	uint32_t cost = cost_of(peer, &op->request);
+	bool issued;
+
+	if (op->request.type != FRAME_SEND)
+		issued = issue_request(op, ++peer->ep->last_id);
+	else if (is_eager(peer, &op->request))
+		issued = issue_eager(op);
+	else
+		issued = issue_offer(op, ++peer->ep->last_id);
+	if (unlikely(!issued))
+		return false;
+	peer->credit -= cost;
+	if (op->awaits_answer || op->shipment.parcels)
+		peer->unfinished++;
+	else
+		op_complete(op, success);
+	return true;
+}
+
+static void ask_for_credit(struct peer *peer, uint32_t cost)
+{
+	struct frame frame;
+
+	peer->asked = true;
+	peer->ep->stats.message_stalls++;
+	frame_start(&frame, FRAME_WANT, 0);
+	frame_add(&frame, cost);
+	peer_tell(peer, &frame, NULL);
+}
+
+/* May @request, next in line, leave now? Asks for the credit that it lacks. */
+static inline bool may_leave(struct peer *peer, const struct tx_request *request)
+{
+	if (unlikely(peer->state == PEER_CLOSED || peer->held ||
+		     ((request->flags & FI_FENCE) && peer->unfinished)))
+		return false;
+
+	uint32_t cost = cost_of(peer, request);
+
+	if (likely(cost <= peer->credit))
+		return true;
+	if (!peer->asked)
+		ask_for_credit(peer, cost);
+	return false;
+}
+
+static void dequeue(struct peer *peer, struct tx_op *op)
+{
+	STAILQ_REMOVE(&peer->backlog, op, tx_op, queued);
+	count_queued(peer, -1);
+}
+
+static void advance_backlog(struct peer *peer)
+{
+	struct tx_op *op;
+
+	while ((op = STAILQ_FIRST(&peer->backlog)) && may_leave(peer, &op->request)) {
+		dequeue(peer, op);
+		if (!issue(op)) {
+			/* Later operations must not overtake it. */
+			op_complete(op, (struct failure){ FI_ENOMEM, "out of memory" });
+			peer_abort(peer, "out of memory");
+		}
+	}
+	peer_push(peer);
+	if (peer->state == PEER_DRAINING && STAILQ_EMPTY(&peer->backlog)) {
+		peer->state = PEER_CLOSED;
+		peer->conn->ops->close(peer->conn, false);
+	}
+}
+
+/* A small send that is complete once copied needs no tx_op. */
+static inline bool send_at_once(struct peer *peer, const struct tx_request *request)
+{
+	struct frame frame;
+
+	frame_start(&frame, FRAME_SEND | label_flags(request), request->length);
+	add_labels(&frame, request);
+	if (unlikely(!parcel_copy(peer, &frame, request->iov, request->iov_count, NULL)))
+		return false;
+	peer->credit -= message_cost(request->length);
+	return true;
+}
+
+static int post_op(struct peer *peer, const struct tx_request *request, bool leaves)
+{
+	if (peer->queued >= peer->ep->base.tx.size && (!leaves || request->type != FRAME_SEND))
+		return -FI_EAGAIN;
+
+	struct tx_op *op = op_new(peer, request);
+
+	if (unlikely(!op))
+		return -FI_ENOMEM;
+	if (!leaves) {
+		STAILQ_INSERT_TAIL(&peer->backlog, op, queued);
+		count_queued(peer, 1);
+	} else if (unlikely(!issue(op))) {
+		op_free(op);
+		return -FI_ENOMEM;
+	}
+	return 0;
+}
+
+int tx_post(struct peer *peer, const struct tx_request *request)
+{
+	struct usnic_cq *cq = peer->ep->base.tx.cq;
+	int ret;
+
+	if (cq && unlikely(!cq_reserve(cq)))
+		return -FI_ENOMEM;
+	credit_ride_along(peer);
+
+	bool leaves = STAILQ_EMPTY(&peer->backlog) && may_leave(peer, request);
+	bool at_once = leaves && request->type == FRAME_SEND && is_eager(peer, request) &&
+		       request->length <= PARCEL_COPY_MAX && !(request->flags & NEEDS_CONFIRMATION);
+
+	if (likely(at_once))
+		ret = send_at_once(peer, request) ? 0 : -FI_ENOMEM;
+	else
+		ret = post_op(peer, request, leaves);
+	if (!(request->flags & FI_MORE))
+		peer_push(peer);
+	if (unlikely(ret) && cq)
+		cq_unreserve(cq);
+	else if (at_once && !ret)
+		complete(peer, request, success);
+	return ret;
+}
+
+bool tx_cancel(struct peer *peer, void *context)
+{
+	struct tx_op *op;
+
+	STAILQ_FOREACH(op, &peer->backlog, queued) {
+		if (op->request.context == context && !(op->request.flags & TX_QUIET)) {
+			dequeue(peer, op);
+			op_complete(op, cancelled);
+			advance_backlog(peer);
+			return true;
+		}
+	}
+	return false;
+}
+
+void tx_drain(struct peer *peer)
+{
+	/* One turn of the queue keeps the order of those that stay. */
+	struct tx_op *first_kept = NULL;
+	struct tx_op *op;
+
+	while ((op = STAILQ_FIRST(&peer->backlog)) && op != first_kept) {
+		if (op->request.flags & FI_INJECT) {
+			STAILQ_REMOVE_HEAD(&peer->backlog, queued);
+			STAILQ_INSERT_TAIL(&peer->backlog, op, queued);
+			first_kept = first_kept ? first_kept : op;
+		} else {
+			dequeue(peer, op);
+			op_complete(op, cancelled);
+		}
+	}
+	peer->held = false;
+	if (peer->state != PEER_CLOSED)
+		peer->state = PEER_DRAINING;
+	advance_backlog(peer);
+}
+
+/* The application believes these arrived; an entry without a context is all we can give it. */
+static void report_lost_copies(struct peer *peer)
+{
+	static const struct fi_cq_tagged_entry entry = { .flags = FI_SEND };
+	struct usnic_cq *cq = peer->ep->base.tx.cq;
+
+	/* A peer that closes has taken all that it wanted. */
+	if (!peer->ep->closing && peer->end != LINK_CLOSED && cq && cq_reserve(cq))
+		report_failure(cq, &entry, peer_failure(peer), peer_address(peer), 0);
+}
+
+void tx_peer_ended(struct peer *peer)
+{
+	struct tx_op *op;
+
+	if (peer->lost_copies)
+		report_lost_copies(peer);
+	while ((op = LIST_FIRST(&peer->waiting))) {
+		answered(op, peer_failure(peer));
+		op_settle(op);
+	}
+	while ((op = STAILQ_FIRST(&peer->backlog))) {
+		dequeue(peer, op);
+		op_complete(op, peer_failure(peer));
+	}
+}
+
+bool tx_credited(struct peer *peer, const struct frame *frame)
+{
+	uint64_t amount = frame->words[0];
+	uint64_t eager_limit = frame->words[1];
+
+	if (amount > UINT32_MAX - peer->credit || eager_limit < USNIC_INJECT_SIZE ||
+	    eager_limit > EAGER_MAX)
+		return false;
+	peer->credit += (uint32_t)amount;
+	peer->eager_limit = (uint32_t)eager_limit;
+	peer->asked = false;
+	if (!STAILQ_EMPTY(&peer->backlog))
+		advance_backlog(peer);
+	return true;
+}
+
+bool tx_pulled(struct peer *peer, const struct frame *frame)
+{
+	struct tx_op *op = find_waiting(peer, frame->words[0]);
+	uint64_t wanted = frame->words[1];
+	struct frame body;
+
+	if (!op || op->request.type != FRAME_SEND || wanted > op->request.length)
+		return false;
+	frame_start(&body, FRAME_BODY, wanted);
+	if (wanted && !ship(op, &body, op->request.flags & NEEDS_CONFIRMATION)) {
+		peer_abort(peer, "out of memory");
+		return true;
+	}
+	/* The offer that holds the backlog is the last one made. */
+	if (op == LIST_FIRST(&peer->waiting))
+		peer->held = false;
+	answered(op, success);
+	op_settle(op);
+	advance_backlog(peer);
+	return true;
+}
+
+static size_t result_room(struct sink *sink, void **place)
+{
+	struct tx_op *op = container_of(sink, struct tx_op, sink);
+
+	return sink_room_in(sink, op->result, op->request.result_count, place);
+}
+
+/* A DONE frame is to follow, or else the end of the connection settles the operation. */
+static void result_arrived(struct sink *sink, struct peer *peer, bool whole)
+{
+	container_of(sink, struct tx_op, sink)->has_result = whole;
+}
+
+static void final_result_arrived(struct sink *sink, struct peer *peer, bool whole)
+{
+	struct tx_op *op = container_of(sink, struct tx_op, sink);
+
+	if (whole) {
+		answered(op, success);
+		op_settle(op);
+	}
+}
+
+bool tx_result(struct peer *peer, const struct frame *frame)
+{
+	static const struct sink_ops interim = { result_room, result_arrived };
+	static const struct sink_ops final = { result_room, final_result_arrived };
+	struct tx_op *op = find_waiting(peer, frame->words[0]);
+
+	if (!op || !(op->request.kind & FI_READ) ||
+	    frame_payload_length(frame) != iov_length(op->result, op->request.result_count))
+		return false;
+	op->sink = (struct sink){ .ops = frame_flags(frame) & FRAME_FINAL ? &final : &interim };
+	peer->sink = &op->sink;
+	return true;
+}
+
+bool tx_done(struct peer *peer, const struct frame *frame)
+{
+	struct tx_op *op = find_waiting(peer, frame->words[0]);
+	uint64_t status = frame->words[1];
+
+	if (!op || op->request.type == FRAME_SEND || status >= STATUS_COUNT ||
+	    (status == STATUS_OK && (op->request.kind & FI_READ) && !op->has_result))
+		return false;
+	answered(op, status_failure((enum frame_status)status));
+	op_settle(op);
+	return true;
+}

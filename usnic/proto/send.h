@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Transmit operations, from posting to completion: sends, RMA and atomics as their initiator. */
+#ifndef USNIC_PROTO_SEND_H
+#define USNIC_PROTO_SEND_H
+
+#include <rdma/fi_rma.h>
+
+#include "usnic/proto/report.h"
+
+/* With FI_INJECT: report only a failure, however the CQ is bound. A provider's own bit. */
+#define TX_QUIET (1ULL << 62)
+
+/* An operation that has passed the API's checks. Its arrays are read only during tx_post(). */
+struct tx_request {
+	enum frame_type type; /* SEND, WRITE, READ or ATOMIC */
+	uint64_t kind;	      /* the flags of its completion */
+	uint64_t flags;
+	void *context;
+	uint64_t tag; /* or an atomic's operation word */
+	uint64_t data;
+	const struct iovec *iov; /* the payload */
+	size_t iov_count;
+	size_t length;
+	const struct iovec *result; /* where a read or a fetch goes */
+	size_t result_count;
+	const struct fi_rma_iov *ranges;
+	size_t range_count;
+};
+
+/* Returns -FI_EAGAIN while the peer's share of the transmit queue is full. */
+int tx_post(struct peer *peer, const struct tx_request *request);
+
+/* Cancel an operation that has not left yet; false if there is none with @context. */
+bool tx_cancel(struct peer *peer, void *context);
+
+/* Cancel all but the injected operations that have not left, and close once those have. */
+void tx_drain(struct peer *peer);
+
+/* Fail what is left, once the link has returned every parcel. */
+void tx_peer_ended(struct peer *peer);
+
+/* Frame handlers: false if the frame breaks the protocol. */
+bool tx_credited(struct peer *peer, const struct frame *frame);
+bool tx_pulled(struct peer *peer, const struct frame *frame);
+bool tx_result(struct peer *peer, const struct frame *frame);
+bool tx_done(struct peer *peer, const struct frame *frame);
+
+#endif

@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The state that the parts of the message layer share: an endpoint, its peers and
+ * their receive queue. Everything here is under the domain's guard.
+ */
+#ifndef USNIC_PROTO_STATE_H
+#define USNIC_PROTO_STATE_H
+
+#include "usnic/core/endpoint.h"
+#include "usnic/proto/arena.h"
+#include "usnic/proto/match.h"
+#include "usnic/proto/transport.h"
+
+struct peer;
+struct proto_ep;
+
+/* Where the payload of the frame that is arriving goes. Embedded in what it fills. */
+struct sink {
+	const struct sink_ops *ops;
+	uint64_t offset; /* bytes taken so far */
+};
+
+struct sink_ops {
+	/* Room for the bytes at sink->offset. 0 discards the rest. */
+	size_t (*room)(struct sink *sink, void **place);
+	/* The payload is @whole, or else the connection is over. The peer has let go of @sink. */
+	void (*finish)(struct sink *sink, struct peer *peer, bool whole);
+};
+
+enum peer_state {
+	PEER_HANDSHAKE, /* takes only control frames */
+	PEER_OPEN,
+	PEER_DRAINING, /* closes once its backlog is empty */
+	PEER_CLOSED,   /* takes and gives nothing; the link has yet to end it */
+};
+
+/* One connection. */
+struct peer {
+	struct table_node node; /* in ep->peers; see peer_address() */
+	struct proto_ep *ep;
+	struct link_conn *conn;
+	uint8_t state;	  /* enum peer_state */
+	uint8_t end;	  /* enum link_end, once closed */
+	bool ending;	  /* the link takes no more operations */
+	bool aborted;	  /* by us */
+	bool asked;	  /* our WANT is unanswered */
+	bool starved;	  /* its WANT is unanswered */
+	bool held;	  /* the backlog waits for an offer to be pulled */
+	bool watched;	  /* see peer_watch() */
+	bool lost_copies; /* messages that were reported complete may not have arrived */
+
+	/* Sending */
+	uint32_t credit;
+	uint32_t eager_limit;
+	uint32_t queued;     /* backlog and unanswered requests, against the transmit size */
+	uint32_t unfinished; /* operations issued and not complete, which a fence waits for */
+	uint32_t parcels;    /* with the link */
+	STAILQ_HEAD(, tx_op) backlog;
+	LIST_HEAD(, tx_op) waiting; /* for the peer's answer */
+
+	/* Receiving */
+	uint32_t granted; /* credit that the peer has not spent, as far as we know */
+	uint32_t window;  /* what its credit is topped up to */
+	uint32_t parked;  /* stored messages that point here */
+	uint64_t remaining;
+	struct sink *sink;	      /* takes the next @remaining bytes */
+	struct partial *partial;      /* a header of which only the start is here */
+	STAILQ_HEAD(, rx_op) pulling; /* receives that await a body, in its order */
+	LIST_ENTRY(peer) sharing;     /* the budget's list */
+	void *user;		      /* the endpoint type's */
+};
+
+/* The memory that a receive queue has for messages that no receive awaits. */
+struct budget {
+	size_t limit;
+	size_t stored;
+	size_t promised; /* windows, beyond the first credit of each */
+	size_t wide_peers;
+	size_t starved_peers;
+	LIST_HEAD(, peer) peers;
+};
+
+/* Posted receives and stored messages: an endpoint's own, or a shared receive context's. */
+struct rx_queue {
+	struct arena *arena;
+	struct matcher matchers[2]; /* untagged, tagged */
+	LIST_HEAD(, stored) claimed;
+	struct table claims;	   /* the same, by context */
+	struct endpoint *reporter; /* takes the completions of receives that met no message */
+	size_t posted;
+	size_t min_multi_recv;
+	struct budget budget;
+};
+
+/* What an endpoint type adds to the message layer. Either may be NULL. */
+struct proto_hooks {
+	/* A control frame has arrived whole. Returns false if it breaks the protocol. */
+	bool (*control)(struct peer *peer, uint64_t step, uint64_t argument, const void *data,
+			size_t size);
+	/* @peer's operations have completed, and it is about to be freed. */
+	void (*ended)(struct peer *peer);
+};
+
+struct proto_stats {
+	uint64_t unexpected;
+	uint64_t offers;
+	uint64_t message_stalls;
+};
+
+struct proto_ep {
+	struct endpoint base;
+	const struct proto_hooks *hooks;
+	struct arena *arena;
+	struct transport *transport; /* NULL until it has a port */
+	struct rx_queue *rx;	     /* &own_rx unless shared */
+	struct table peers;
+	struct peer *only_peer; /* of a connected MSG endpoint */
+	struct table waiting;	/* operations that await an answer, by id */
+	uint64_t last_id;
+	size_t queued;
+	bool watches_peers; /* receives name their senders, so a peer's death is news */
+	bool closing;	    /* fi_close() is under way: report nothing */
+	struct proto_stats stats;
+	struct rx_queue own_rx;
+};
+
+/* Marks the key of a second connection with one address, which sends do not use. */
+#define PEER_SPARE (1ULL << 63)
+
+static inline link_addr peer_address(const struct peer *peer)
+{
+	return peer->node.key & ~PEER_SPARE;
+}
+
+/* For sink_ops.room over an iovec array. */
+static inline size_t sink_room_in(const struct sink *sink, const struct iovec *iov, size_t count,
+				  void **place)
+{
+	uint64_t offset = sink->offset;
+
+	for (size_t i = 0; i < count; offset -= iov[i++].iov_len) {
+		if (offset < iov[i].iov_len) {
+			*place = (char *)iov[i].iov_base + offset;
+			return iov[i].iov_len - offset;
+		}
+	}
+	return 0;
+}
+
+#endif

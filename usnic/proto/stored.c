@@ -1,0 +1,199 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/proto/stored.h"
+
+#include "usnic/proto/credit.h"
+#include "usnic/util/iov.h"
+
+/* Equal blocks keep memory to what the credit allows, whatever sizes come and go. */
+struct block {
+	struct block *next;
+	char bytes[COST_BLOCK_BYTES];
+};
+
+_Static_assert(sizeof(struct stored) <= COST_PER_MESSAGE, "a message costs what it takes");
+_Static_assert(sizeof(struct block) <= COST_PER_BLOCK, "and so does a block");
+
+static bool has_blocks(const struct stored *stored)
+{
+	return !stored->envelope.offer_id && stored->envelope.length > COST_FREE_BYTES;
+}
+
+static void free_blocks(struct arena *arena, struct block *block)
+{
+	while (block) {
+		struct block *next = block->next;
+
+		arena_put(arena, block, sizeof(*block));
+		block = next;
+	}
+}
+
+static bool make_blocks(struct arena *arena, struct stored *stored)
+{
+	struct block *first = NULL;
+
+	for (size_t i = howmany(stored->envelope.length, COST_BLOCK_BYTES); i; i--) {
+		struct block *block = arena_get(arena, sizeof(*block));
+
+		if (!block) {
+			free_blocks(arena, first);
+			return false;
+		}
+		block->next = first;
+		first = block;
+	}
+	stored->blocks.first = stored->blocks.filling = first;
+	stored->blocks.filling_end = COST_BLOCK_BYTES;
+	return true;
+}
+
+static void unpark(struct stored *stored)
+{
+	stored->peer->parked--;
+	stored->peer = NULL;
+}
+
+static size_t stored_room(struct sink *sink, void **place)
+{
+	struct stored *stored = container_of(sink, struct stored, sink);
+
+	if (!has_blocks(stored)) {
+		*place = stored->bytes + sink->offset;
+		return COST_FREE_BYTES - sink->offset;
+	}
+	if (sink->offset == stored->blocks.filling_end) {
+		stored->blocks.filling = stored->blocks.filling->next;
+		stored->blocks.filling_end += COST_BLOCK_BYTES;
+	}
+	*place = stored->blocks.filling->bytes + sink->offset % COST_BLOCK_BYTES;
+	return stored->blocks.filling_end - sink->offset;
+}
+
+/* One that is cut short stays parked, for stored_peer_ended(). */
+static void stored_finish(struct sink *sink, struct peer *peer, bool whole)
+{
+	if (whole)
+		unpark(container_of(sink, struct stored, sink));
+}
+
+bool stored_add(struct peer *peer, const struct envelope *envelope)
+{
+	static const struct sink_ops sink_ops = { stored_room, stored_finish };
+	struct rx_queue *rx = peer->ep->rx;
+	struct stored *stored = arena_get(rx->arena, sizeof(*stored));
+
+	if (!stored)
+		return false;
+	stored->envelope = *envelope;
+	if (has_blocks(stored) && !make_blocks(rx->arena, stored)) {
+		arena_put(rx->arena, stored, sizeof(*stored));
+		return false;
+	}
+	stored->match.tag = envelope->tag;
+	stored->match.from = envelope->from;
+	stored->peer = peer;
+	stored->is_claimed = stored->is_lost = false;
+	stored->sink = (struct sink){ .ops = &sink_ops };
+	match_add_message(matcher_for(rx, envelope->flags), &stored->match);
+	if (!envelope->offer_id)
+		peer->sink = &stored->sink;
+	peer->parked++;
+	peer->ep->stats.unexpected++;
+	return true;
+}
+
+void stored_claim(struct rx_queue *rx, struct stored *stored, void *context)
+{
+	match_remove_message(matcher_for(rx, stored->envelope.flags), &stored->match);
+	stored->is_claimed = true;
+	LIST_INSERT_HEAD(&rx->claimed, stored, claimed);
+	table_insert(&rx->claims, &stored->match.links[0].node, (uintptr_t)context);
+}
+
+struct stored *stored_find_claimed(struct rx_queue *rx, void *context)
+{
+	struct table_node *node = table_find(&rx->claims, (uintptr_t)context);
+
+	return node ? container_of(node, struct stored, match.links[0].node) : NULL;
+}
+
+void stored_copy_out(const struct stored *stored, const struct iovec *iov, size_t count)
+{
+	size_t arrived = stored->sink.offset;
+
+	if (!has_blocks(stored)) {
+		iov_scatter(iov, count, 0, stored->bytes, arrived);
+		return;
+	}
+
+	const struct block *block = stored->blocks.first;
+
+	for (size_t done = 0; done < arrived; done += COST_BLOCK_BYTES, block = block->next)
+		iov_scatter(iov, count, done, block->bytes, MIN(arrived - done, COST_BLOCK_BYTES));
+}
+
+void stored_free(struct rx_queue *rx, struct stored *stored)
+{
+	uint32_t cost = envelope_cost(&stored->envelope);
+
+	if (stored->peer) {
+		if (stored->peer->sink == &stored->sink)
+			stored->peer->sink = NULL;
+		unpark(stored);
+	}
+	if (stored->is_claimed) {
+		LIST_REMOVE(stored, claimed);
+		table_remove(&rx->claims, &stored->match.links[0].node);
+	} else {
+		match_remove_message(matcher_for(rx, stored->envelope.flags), &stored->match);
+	}
+	if (has_blocks(stored))
+		free_blocks(rx->arena, stored->blocks.first);
+	arena_put(rx->arena, stored, sizeof(*stored));
+	budget_release(&rx->budget, cost);
+}
+
+/* Free the unclaimed messages that wait for @peer or, if that is NULL, all of @ep's. */
+static void free_unclaimed(struct proto_ep *ep, const struct peer *peer)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(ep->rx->matchers); i++) {
+		struct match_message *next = TAILQ_FIRST(&ep->rx->matchers[i].messages);
+
+		while (next) {
+			struct stored *stored = container_of(next, struct stored, match);
+
+			next = TAILQ_NEXT(next, entry);
+			if (peer ? stored->peer == peer : stored->envelope.ep == ep)
+				stored_free(ep->rx, stored);
+		}
+	}
+}
+
+void stored_peer_ended(struct peer *peer)
+{
+	struct stored *stored;
+
+	if (!peer->parked)
+		return;
+	free_unclaimed(peer->ep, peer);
+	LIST_FOREACH(stored, &peer->ep->rx->claimed, claimed) {
+		if (stored->peer == peer) {
+			stored->is_lost = true;
+			unpark(stored);
+		}
+	}
+}
+
+void stored_purge(struct proto_ep *ep)
+{
+	struct stored *next = LIST_FIRST(&ep->rx->claimed);
+
+	free_unclaimed(ep, NULL);
+	while (next) {
+		struct stored *stored = next;
+
+		next = LIST_NEXT(stored, claimed);
+		if (stored->envelope.ep == ep)
+			stored_free(ep->rx, stored);
+	}
+}

@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Messages that arrived before their receives: whole, still arriving, or as an offer. */
+#ifndef USNIC_PROTO_STORED_H
+#define USNIC_PROTO_STORED_H
+
+#include "usnic/proto/report.h"
+
+/* What a SEND or OFFER frame says of its message. */
+struct envelope {
+	uint64_t tag;
+	uint64_t data;
+	uint64_t length;
+	uint64_t offer_id; /* 0 if the payload follows the header */
+	link_addr from;
+	struct proto_ep *ep;
+	unsigned int flags; /* enum frame_flags */
+};
+
+struct stored {
+	struct match_message match;
+	struct envelope envelope;
+	/* Set while the payload has yet to come from there; it holds peer->parked. */
+	struct peer *peer;
+	bool is_claimed;
+	bool is_lost; /* claimed, and then its sender went away */
+	LIST_ENTRY(stored) claimed;
+	struct sink sink;
+	union {
+		char bytes[COST_FREE_BYTES];
+		struct {
+			struct block *first;
+			struct block *filling;
+			uint64_t filling_end; /* the offset at which that block is full */
+		} blocks;
+	};
+};
+
+static inline struct matcher *matcher_for(struct rx_queue *rx, unsigned int frame_flags)
+{
+	return &rx->matchers[!!(frame_flags & FRAME_TAGGED)];
+}
+
+static inline uint32_t envelope_cost(const struct envelope *envelope)
+{
+	return message_cost(envelope->offer_id ? 0 : envelope->length);
+}
+
+/* Keep the message that @peer has begun, and take its payload. False when out of memory. */
+bool stored_add(struct peer *peer, const struct envelope *envelope);
+
+/* Put it out of reach of all but a receive with @context. */
+void stored_claim(struct rx_queue *rx, struct stored *stored, void *context);
+struct stored *stored_find_claimed(struct rx_queue *rx, void *context);
+
+/* Copy as much of the payload as has arrived and fits. */
+void stored_copy_out(const struct stored *stored, const struct iovec *iov, size_t count);
+
+/* Whatever is still to arrive of it is discarded, unless the peer has a new sink. */
+void stored_free(struct rx_queue *rx, struct stored *stored);
+
+/* Drop the messages that @peer can no longer complete. */
+void stored_peer_ended(struct peer *peer);
+
+/* Drop all that came to @ep, which has no peers left. */
+void stored_purge(struct proto_ep *ep);
+
+#endif

@@ -1,0 +1,296 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/proto/transport.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "usnic/address.h"
+#include "usnic/core/progress.h"
+#include "usnic/log.h"
+#include "usnic/rudp/rudp.h"
+#include "usnic/shm/shm.h"
+#include "usnic/util/clock.h"
+
+#define RECV_BATCH 32
+
+/*
+ * An idle look at the network costs as much as a whole local message. So while
+ * shm is busy the network gets a share of the polls: a larger one if it is busy too.
+ */
+#define LOCAL_HEAT 4096
+#define NETWORK_HEAT 256
+#define SKIPS_IF_BUSY 8
+#define SKIPS_IF_QUIET 1024
+
+_Static_assert(USD_QUEUE_MAX_FDS < ENGINE_MAX_FDS, "shm needs a descriptor too");
+_Static_assert(RUDP_BATCH_IOVS <= USD_MAX_IOV, "a batch is one usd_tx");
+
+static int output(void *owner, const struct rudp_batch *batch)
+{
+	struct transport *transport = owner;
+	struct usd_tx tx = {
+		.iov = batch->iov,
+		.iov_count = batch->iov_count,
+		.length = batch->length,
+		.segment_size = batch->segment_size,
+		.to = address_to_usd(batch->to),
+	};
+	int ret = usd_send(transport->queue, &tx, 1);
+
+	transport->network_heat = NETWORK_HEAT;
+	if (likely(ret > 0))
+		return 0;
+	if (ret == 0)
+		return -EAGAIN;
+	return ret == -EMSGSIZE || ret == -ENETDOWN ? ret : -EHOSTUNREACH;
+}
+
+static uint32_t path_payload(void *owner, link_addr to)
+{
+	struct transport *transport = owner;
+	int payload = usd_path_payload(transport->queue, address_to_usd(to));
+
+	return payload > 0 ? (uint32_t)payload : usd_queue_info(transport->queue)->max_payload;
+}
+
+static uint64_t now(void *owner)
+{
+	return clock_now();
+}
+
+static void wants_poll(void *owner)
+{
+	struct transport *transport = owner;
+
+	progress_remind(transport->domain);
+}
+
+static void wants_run(void *owner)
+{
+	struct transport *transport = owner;
+
+	transport->network_skips = 0;
+	wants_poll(transport);
+}
+
+static bool accept_conn(void *owner, struct link_conn *conn, link_addr from, uint64_t channel)
+{
+	struct transport *transport = owner;
+
+	return transport->accept(transport, conn, from, channel);
+}
+
+static void poll_network(struct transport *transport)
+{
+	struct usd_rx arrivals[RECV_BATCH];
+	uint64_t time = clock_now();
+
+	rudp_run(transport->rudp, time);
+
+	int count = usd_recv(transport->queue, arrivals, RECV_BATCH);
+
+	transport->device_gone = count == -ENODEV;
+	if (count > 0)
+		transport->network_heat = NETWORK_HEAT;
+	else if (transport->network_heat)
+		transport->network_heat--;
+	transport->network_skips = transport->network_heat ? SKIPS_IF_BUSY : SKIPS_IF_QUIET;
+
+	for (int i = 0; i < count; i++) {
+		const struct usd_rx *rx = &arrivals[i];
+		link_addr from = address_from_usd(rx->from);
+
+		if (unlikely(rx->error))
+			rudp_input_error(transport->rudp, from, rx->error, rx->data, rx->length,
+					 time);
+		else
+			rudp_input(transport->rudp, from, rx->data, rx->length, rx->segment_size,
+				   time);
+	}
+}
+
+/* Poll shm. Returns whether the network's turn has come. */
+static bool poll_local(struct transport *transport)
+{
+	/* Counting polls alone would starve an application that polls seldom. */
+	uint64_t tick = clock_coarse();
+
+	if (unlikely(tick != transport->tick)) {
+		transport->tick = tick;
+		transport->network_skips = 0;
+		shm_poll_peers(transport->shm);
+	}
+	if (shm_poll(transport->shm))
+		transport->local_heat = LOCAL_HEAT;
+	if (!transport->local_heat)
+		return true;
+	transport->local_heat--;
+	return !transport->network_skips || !--transport->network_skips;
+}
+
+static void engine_poll(struct engine *engine)
+{
+	struct transport *transport = container_of(engine, struct transport, engine);
+
+	if (!transport->shm || poll_local(transport))
+		poll_network(transport);
+}
+
+static bool engine_arm(struct engine *engine, uint64_t *deadline)
+{
+	struct transport *transport = container_of(engine, struct transport, engine);
+	uint64_t due = rudp_deadline(transport->rudp);
+
+	/* Whatever ends the sleep, the poll after it must look everywhere. */
+	transport->tick = 0;
+	*deadline = MIN(*deadline, due);
+	/* A vanished device's descriptors may stay readable; its peers time out. */
+	engine->muted = transport->device_gone && !transport->shm;
+	if (!due || (!transport->device_gone && usd_queue_arm(transport->queue)))
+		return false;
+	return !transport->shm || shm_arm(transport->shm, deadline);
+}
+
+void transport_poll(struct transport *transport)
+{
+	progress_note_poll(transport->domain);
+	engine_poll(&transport->engine);
+}
+
+int transport_connect(struct transport *transport, link_addr to, uint64_t channel, void *user,
+		      struct link_conn **conn)
+{
+	if (transport->shm) {
+		int ret = shm_connect(transport->shm, to, user, conn);
+
+		/* Whatever else keeps us from shared memory, UDP reaches a local peer too. */
+		if (ret == 0 || ret == -EAGAIN)
+			return ret;
+	}
+	*conn = rudp_connect(transport->rudp, to, channel, user);
+	return *conn ? 0 : -FI_ENOMEM;
+}
+
+static int create_rudp(struct transport *transport, const uint8_t *job_key)
+{
+	static const struct rudp_io io = { output, path_payload, now, wants_run };
+	const struct usd_queue_info *queue = usd_queue_info(transport->queue);
+	struct rudp_config config = {
+		.io = &io,
+		.upcalls = &transport->upcalls,
+		.owner = transport,
+		.self = transport->name,
+		.max_payload = queue->max_payload,
+		.max_segments = queue->max_segments,
+		.recv_capacity = queue->recv_capacity,
+		.peer_timeout = transport->domain->settings.peer_timeout,
+	};
+
+	memcpy(config.job_key, job_key, sizeof(config.job_key));
+	if (getentropy(config.secret, sizeof(config.secret)))
+		return log_error(-FI_EIO, EP_CTRL, "no random bytes: %s", fi_strerror(errno));
+	transport->rudp = rudp_create(&config, clock_now());
+	return transport->rudp ? 0 : -FI_ENOMEM;
+}
+
+/* Without it, which shm_create() logs, local peers are reached over UDP. */
+static void create_shm(struct transport *transport, const uint8_t *job_key)
+{
+	struct shm_config config = {
+		.upcalls = &transport->upcalls,
+		.owner = transport,
+		.wants_poll = wants_poll,
+		.self = transport->name,
+	};
+
+	memcpy(config.job_key, job_key, sizeof(config.job_key));
+	if (!shm_create(&config, &transport->shm))
+		transport->engine.fds[transport->engine.fd_count++] = shm_fd(transport->shm);
+}
+
+int transport_open(struct usnic_domain *domain, const struct transport_params *params,
+		   struct transport **opened)
+{
+	static const struct engine_ops engine_ops = { engine_poll, engine_arm };
+	struct usd_queue_params queue_params = {
+		.port_be = address_to_usd(params->name).port_be,
+		.flags = USD_QUEUE_BATCHES | USD_QUEUE_ERRORS,
+		.recv_buffer = domain->settings.rcvbuf,
+	};
+	struct transport *transport = malloc(sizeof(*transport));
+
+	if (!transport)
+		return -FI_ENOMEM;
+	*transport = (struct transport){
+		.engine = { .ops = &engine_ops, .reliable = true },
+		.domain = domain,
+		.upcalls = *params->upcalls,
+		.accept = params->accept,
+		.owner = params->owner,
+	};
+	transport->upcalls.accept = accept_conn;
+
+	int ret = usd_queue_open(domain->device, &queue_params, &transport->queue);
+
+	if (ret)
+		goto free_transport;
+	transport->name = address_from_usd(usd_queue_info(transport->queue)->addr);
+	transport->engine.fd_count = usd_queue_fds(transport->queue, transport->engine.fds);
+	ret = create_rudp(transport, params->job_key);
+	if (ret)
+		goto close_queue;
+	if (params->with_shm)
+		create_shm(transport, params->job_key);
+	*opened = transport;
+	return 0;
+close_queue:
+	usd_queue_close(transport->queue);
+free_transport:
+	free(transport);
+	return ret;
+}
+
+int transport_start(struct transport *transport)
+{
+	int ret = transport->started ? 0 : progress_attach(transport->domain, &transport->engine);
+
+	transport->started = !ret;
+	return ret;
+}
+
+static void log_counters(const struct transport *transport)
+{
+	const struct rudp_stats *link = rudp_stats(transport->rudp);
+	struct usd_queue_stats queue;
+	char name[ADDRESS_TEXT_SIZE];
+
+	usd_queue_stats(transport->queue, &queue);
+	log_info(EP_CTRL,
+		 "port %s on %s: packets_sent=%" PRIu64 " packets_received=%" PRIu64
+		 " acks_sent=%" PRIu64 " resends=%" PRIu64 " duplicates=%" PRIu64
+		 " timeouts=%" PRIu64 " credit_stalls=%" PRIu64 " peers_lost=%" PRIu64
+		 " dropped_malformed=%" PRIu64 " dropped_other_job=%" PRIu64
+		 " dropped_stale=%" PRIu64 " dropped_no_room=%" PRIu64 " rx_overflow=%" PRIu64
+		 " rx_bad_checksum=%" PRIu64 " rx_via_kernel=%" PRIu64 " tx_syscalls=%" PRIu64,
+		 address_text(transport->name, name),
+		 usd_driver_name(usd_queue_info(transport->queue)->driver), link->packets_sent,
+		 link->packets_received, link->acks_sent, link->resends, link->duplicates,
+		 link->timeouts, link->credit_stalls, link->peers_lost,
+		 link->dropped_malformed + queue.rx_malformed, link->dropped_other_job,
+		 link->dropped_stale, link->dropped_no_room, queue.rx_overflow,
+		 queue.rx_bad_checksum, queue.rx_via_kernel, queue.tx_syscalls);
+}
+
+void transport_close(struct transport *transport)
+{
+	if (transport->started) {
+		progress_detach(transport->domain, &transport->engine);
+		log_counters(transport);
+	}
+	if (transport->shm)
+		shm_destroy(transport->shm);
+	rudp_destroy(transport->rudp);
+	usd_queue_close(transport->queue);
+	free(transport);
+}
