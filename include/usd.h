@@ -140,6 +140,11 @@ enum usd_queue_flags {
 	USD_QUEUE_BATCHES = 1 << 0,
 	/* usd_recv() also returns ICMP errors. */
 	USD_QUEUE_ERRORS = 1 << 1,
+	/*
+	 * With USD_QUEUE_BATCHES: the caller's datagrams carry their own lengths, so a
+	 * batch may come as if it were one datagram. That is cheaper to receive.
+	 */
+	USD_QUEUE_UNCUT = 1 << 2,
 };
 
 struct usd_queue_params {

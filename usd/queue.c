@@ -11,7 +11,7 @@
 
 static int check_params(const struct usd_device_attrs *attrs, const struct usd_queue_params *params)
 {
-	if (params->flags & ~(uint32_t)(USD_QUEUE_BATCHES | USD_QUEUE_ERRORS))
+	if (params->flags & ~(uint32_t)(USD_QUEUE_BATCHES | USD_QUEUE_ERRORS | USD_QUEUE_UNCUT))
 		return usd_fail(-EINVAL, "%s: unknown queue flags in %#x", attrs->name,
 				params->flags);
 	if (params->send_depth > attrs->max_send_depth ||

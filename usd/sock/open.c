@@ -50,6 +50,7 @@ static int open_socket(struct sock_queue *queue, const struct usd_queue_params *
 		return usd_fail(-errno, "%s: cannot set up a UDP socket", name);
 	if ((params->flags & USD_QUEUE_BATCHES) && !set_option(*fd, SOL_UDP, UDP_GRO, 1))
 		queue->has_gro = true;
+	queue->reports_segments = queue->has_gro && !(params->flags & USD_QUEUE_UNCUT);
 	return 0;
 }
 

@@ -47,6 +47,7 @@ struct sock_queue {
 	struct sock_lane connected; /* fd is -1 if there is none */
 	bool has_gso;
 	bool has_gro;
+	bool reports_segments; /* the caller needs to know where GRO joined datagrams */
 	bool wants_errors;
 	bool warned_of_firewall;
 	int last_send_error; /* and where to: a repeat is not logged */

@@ -12,6 +12,7 @@
 /* A lane that had data is read on every poll for a while, and after that on one in a few. */
 #define WARM_READS 64
 #define QUIET_POLL_INTERVAL 4
+#define QUIET_POLL_INTERVAL_BESIDE_WARM 32
 /* Reading ahead of entries this large saves nothing and pushes them out of the cache. */
 #define LARGE_ENTRY 16384
 #define DEVICE_CHECK_INTERVAL_MS 1000
@@ -33,7 +34,7 @@ static void deliver(struct sock_queue *queue, unsigned int slot, struct usd_rx *
 {
 	struct msghdr *message = &queue->messages[slot].msg_hdr;
 	uint32_t length = queue->messages[slot].msg_len;
-	uint32_t segment_size = queue->has_gro ? segment_size_of(message) : 0;
+	uint32_t segment_size = queue->reports_segments ? segment_size_of(message) : 0;
 
 	message->msg_controllen = sizeof(queue->controls[slot]);
 	*rx = (struct usd_rx){
@@ -54,7 +55,7 @@ static long read_socket(struct sock_queue *queue, int fd, unsigned int max)
 	queue->stats.rx_syscalls++;
 	if (max > 1)
 		return syscall(SYS_recvmmsg, fd, first, MIN(max, SOCK_RX_SLOTS), 0, NULL);
-	if (queue->has_gro)
+	if (queue->reports_segments)
 		length = syscall(SYS_recvmsg, fd, &first->msg_hdr, 0);
 	else
 		length = syscall(SYS_recvfrom, fd, queue->buffers, (size_t)SOCK_RX_SLOT_SIZE, 0,
@@ -104,10 +105,11 @@ static int read_lane(struct sock_queue *queue, struct sock_lane *lane, struct us
 static bool is_due(struct sock_queue *queue, const struct sock_lane *lane, uint64_t now)
 {
 	bool time_passed = now != queue->polled_ms;
+	unsigned int interval =
+		queue->favourite->warmth ? QUIET_POLL_INTERVAL_BESIDE_WARM : QUIET_POLL_INTERVAL;
 
 	queue->polled_ms = now;
-	return lane->fd >= 0 &&
-	       (lane->warmth || time_passed || ++queue->polls % QUIET_POLL_INTERVAL == 0);
+	return lane->fd >= 0 && (lane->warmth || time_passed || ++queue->polls % interval == 0);
 }
 
 static int read_lanes(struct sock_queue *queue, struct usd_rx *rx, unsigned int max, uint64_t now)

@@ -68,7 +68,13 @@ static inline void cq_write(struct usnic_cq *cq, const struct fi_cq_tagged_entry
 {
 	struct cq_slot *slot = &cq->slots[cq->tail++ & cq->mask];
 
-	slot->entry = *entry;
+	/* A copy of the whole would read the caller's narrow stores with wide loads, and stall. */
+	slot->entry.op_context = entry->op_context;
+	slot->entry.flags = entry->flags;
+	slot->entry.len = entry->len;
+	slot->entry.buf = entry->buf;
+	slot->entry.data = entry->data;
+	slot->entry.tag = entry->tag;
 	slot->source = source;
 	slot->err = 0;
 	waitable_wake(&cq->wait);

@@ -18,6 +18,8 @@
 #define IGNORED_FLAGS \
 	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE)
 
+#define POLL_AFTER_BYTES (128 * KIB)
+
 /* Transmitting */
 
 static int refuse_tx(const struct proto_ep *ep, const struct tx_request *request)
@@ -74,8 +76,11 @@ ssize_t reliable_post_tx(struct fid_ep *fid, fi_addr_t to, const struct tx_reque
 	ret = find_peer(ep, to, &peer);
 	if (likely(!ret))
 		ret = tx_post(peer, request);
-	/* For applications that retry without reading a CQ. */
-	if (unlikely(ret == -FI_EAGAIN))
+	/*
+	 * Applications may retry without reading a CQ. And in a run of large transfers,
+	 * the earlier ones should move while their data is still in the cache.
+	 */
+	if (unlikely(ret == -FI_EAGAIN || (!ret && request->length >= POLL_AFTER_BYTES)))
 		transport_poll(ep->transport);
 	return reliable_leave(ep, ret);
 }

@@ -12,6 +12,9 @@
 #define LABELS (FRAME_TAGGED | FRAME_HAS_DATA)
 #define RANGES_WORDS (USNIC_RMA_IOV_LIMIT * FRAME_RANGE_WORDS)
 
+/* A link pays a system call for each landing, so it had better copy small pieces twice. */
+#define LEAST_LANDING (16 * KIB)
+
 struct partial {
 	struct frame frame;
 	size_t size; /* bytes of it so far */
@@ -224,7 +227,7 @@ size_t parser_landing(struct link_conn *conn, void **place)
 
 	size_t room = peer->sink->ops->room(peer->sink, place);
 
-	return MIN(room, peer->remaining);
+	return room < LEAST_LANDING && room < peer->remaining ? 0 : MIN(room, peer->remaining);
 }
 
 void parser_peer_ended(struct peer *peer)

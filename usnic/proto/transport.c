@@ -215,7 +215,7 @@ int transport_open(struct usnic_domain *domain, const struct transport_params *p
 	static const struct engine_ops engine_ops = { engine_poll, engine_arm };
 	struct usd_queue_params queue_params = {
 		.port_be = address_to_usd(params->name).port_be,
-		.flags = USD_QUEUE_BATCHES | USD_QUEUE_ERRORS,
+		.flags = USD_QUEUE_BATCHES | USD_QUEUE_UNCUT | USD_QUEUE_ERRORS,
 		.recv_buffer = domain->settings.rcvbuf,
 	};
 	struct transport *transport = malloc(sizeof(*transport));
