@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * While the application polls, the helper wakes once a tick, sees that the count of
- * polls has moved, and touches nothing else. After a tick without a poll it takes
- * over: it polls, arms and sleeps on the engines, until the next poll wakes it.
+ * polls has moved, and touches nothing else. After a tick without a poll, or if the
+ * application has left work behind since its last poll, the helper takes over: it
+ * polls, arms and sleeps on the engines, until the next poll wakes it.
  */
 #include "usnic/core/helper.h"
 
@@ -12,9 +13,9 @@
 #include "usnic/log.h"
 #include "usnic/util/clock.h"
 
-/* Two ticks and the timer's slack fit the 2 ms that progress_remind() promises. */
-#define TICK (900 * USEC)
-#define GUARD_RETRY (TICK / 4)
+/* A tick, a retry and the timer's slack fit the 2 ms that progress_remind() promises. */
+#define TICK (1400 * USEC)
+#define GUARD_RETRY (200 * USEC)
 
 struct helper {
 	struct poller *poller;
@@ -106,14 +107,15 @@ static void *helper_main(void *arg)
 		unsigned int polls = atomic_load_explicit(&poller->polls, memory_order_relaxed);
 		struct rest rest;
 
-		if (polls != polls_seen) {
-			polls_seen = polls;
+		if (polls != polls_seen &&
+		    polls != atomic_load_explicit(&poller->reminded_at, memory_order_relaxed)) {
 			helper->listed = false;
 			atomic_store_explicit(&poller->sweep_due, true, memory_order_relaxed);
 			rest = nap(TICK);
 		} else {
 			rest = try_to_serve(helper);
 		}
+		polls_seen = polls;
 		if (rest.fd_count)
 			sleeper_sleep(helper->sleeper, rest.fd_count, rest.deadline);
 	}

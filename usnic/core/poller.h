@@ -32,8 +32,9 @@ bool feed_remove(struct feed *feed, const struct engine *engine);
 
 struct poller {
 	struct guard *guard;
-	/* The helper thread reads the first and sets the second without the guard. */
-	atomic_uint polls; /* by the application */
+	/* The helper thread reads the first two and sets the third without the guard. */
+	atomic_uint polls;	 /* by the application */
+	atomic_uint reminded_at; /* their number at the last progress_remind() */
 	atomic_bool sweep_due;
 	struct waker *helper_waker;    /* while the helper may be asleep for long */
 	struct waker_list wakers;      /* of all who sleep on its engines */

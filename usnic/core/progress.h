@@ -24,12 +24,17 @@ void progress_detach(struct usnic_domain *domain, struct engine *engine);
 /*
  * An engine now holds work (a burst held back, a new deadline) that its last
  * arm() did not know of. The helper then acts within 2 ms if nobody polls, and
- * threads asleep in the domain look again. Costs a load unless somebody sleeps.
+ * threads asleep in the domain look again. Costs little unless somebody sleeps.
  */
 static inline void progress_remind(struct usnic_domain *domain)
 {
-	if (unlikely(!LIST_EMPTY(&domain->poller.wakers)))
-		wakers_wake(&domain->poller.wakers);
+	struct poller *poller = &domain->poller;
+
+	atomic_store_explicit(&poller->reminded_at,
+			      atomic_load_explicit(&poller->polls, memory_order_relaxed),
+			      memory_order_relaxed);
+	if (unlikely(!LIST_EMPTY(&poller->wakers)))
+		wakers_wake(&poller->wakers);
 }
 
 /* The application is polling an engine by other means than a CQ: the helper may stay out. */
