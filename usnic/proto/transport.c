@@ -13,6 +13,8 @@
 #include "usnic/util/clock.h"
 
 #define RECV_BATCH 32
+#define MAX_HELD_ERRORS 128
+#define QUOTE_SIZE 64 /* more than rudp reads of the packet that an error quotes */
 
 /*
  * An idle look at the network costs as much as a whole local message. So while
@@ -81,6 +83,55 @@ static bool accept_conn(void *owner, struct link_conn *conn, link_addr from, uin
 	return transport->accept(transport, conn, from, channel);
 }
 
+/* Returns whether there are errors among @arrivals, which it leaves alone. */
+static inline bool take_data(struct transport *transport, const struct usd_rx *arrivals, int count,
+			     uint64_t time)
+{
+	bool has_errors = false;
+
+	for (const struct usd_rx *rx = arrivals; rx < arrivals + count; rx++) {
+		if (unlikely(rx->error))
+			has_errors = true;
+		else
+			rudp_input(transport->rudp, address_from_usd(rx->from), rx->data,
+				   rx->length, rx->segment_size, time);
+	}
+	return has_errors;
+}
+
+/* The kernel hands ICMP errors over out of turn, but what a peer sent before it left counts. */
+static void __attribute__((cold, noinline))
+take_errors(struct transport *transport, struct usd_rx arrivals[RECV_BATCH], int count,
+	    uint64_t time)
+{
+	struct {
+		struct usd_rx rx;
+		char quote[QUOTE_SIZE];
+	} errors[MAX_HELD_ERRORS];
+	uint32_t unread = usd_queue_info(transport->queue)->recv_capacity;
+	size_t held = 0;
+
+	while (count > 0) {
+		for (int i = 0; i < count; i++) {
+			if (!arrivals[i].error)
+				continue;
+			errors[held].rx = arrivals[i];
+			errors[held].rx.length = MIN(arrivals[i].length, QUOTE_SIZE);
+			memcpy(errors[held].quote, arrivals[i].data, errors[held].rx.length);
+			held++;
+		}
+		if (!unread || held + RECV_BATCH > MAX_HELD_ERRORS)
+			break;
+		unread -= MIN(unread, (uint32_t)count);
+		usd_queue_arm(transport->queue);
+		count = usd_recv(transport->queue, arrivals, RECV_BATCH);
+		take_data(transport, arrivals, MAX(count, 0), time);
+	}
+	for (size_t i = 0; i < held; i++)
+		rudp_input_error(transport->rudp, address_from_usd(errors[i].rx.from),
+				 errors[i].rx.error, errors[i].quote, errors[i].rx.length, time);
+}
+
 static void poll_network(struct transport *transport)
 {
 	struct usd_rx arrivals[RECV_BATCH];
@@ -97,17 +148,8 @@ static void poll_network(struct transport *transport)
 		transport->network_heat--;
 	transport->network_skips = transport->network_heat ? SKIPS_IF_BUSY : SKIPS_IF_QUIET;
 
-	for (int i = 0; i < count; i++) {
-		const struct usd_rx *rx = &arrivals[i];
-		link_addr from = address_from_usd(rx->from);
-
-		if (unlikely(rx->error))
-			rudp_input_error(transport->rudp, from, rx->error, rx->data, rx->length,
-					 time);
-		else
-			rudp_input(transport->rudp, from, rx->data, rx->length, rx->segment_size,
-				   time);
-	}
+	if (count > 0 && unlikely(take_data(transport, arrivals, count, time)))
+		take_errors(transport, arrivals, count, time);
 }
 
 /* Poll shm. Returns whether the network's turn has come. */
