@@ -37,5 +37,7 @@ AC_ARG_ENABLE([werror],
 	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 
+AM_CONDITIONAL([IN_GIT_CHECKOUT], [test -e "$srcdir/.git"])
+
 AC_CONFIG_FILES([Makefile usd/libusd.pc])
 AC_OUTPUT

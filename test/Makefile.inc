@@ -13,3 +13,4 @@ include test/reliable/Makefile.inc
 include test/mpi/Makefile.inc
 include test/bench/Makefile.inc
 include test/system/Makefile.inc
+include test/package/Makefile.inc

@@ -95,5 +95,5 @@ packets_received() {
 # "${stock[@]}" PROGRAM... runs a program that was not built here, such as fi_info. A module built
 # with ASan needs its runtime loaded first; the program's own leaks are not ours to report.
 stock=(env)
-asan_runtime=$(ldd "$FI_PROVIDER_PATH/libusnic-fi.so" 2>/dev/null | awk '/libasan/ { print $3 }') || :
+asan_runtime=$(ldd "${FI_PROVIDER_PATH-}/libusnic-fi.so" 2>/dev/null | awk '/libasan/ { print $3 }') || :
 [[ -z $asan_runtime ]] || stock+=("LD_PRELOAD=$asan_runtime" ASAN_OPTIONS=detect_leaks=0)

@@ -3,6 +3,7 @@ libusnic_internal_la_SOURCES += \
 	usnic/ep/msg.c \
 	usnic/ep/msg_port.c \
 	usnic/ep/msg_port.h \
+	usnic/ep/open.h \
 	usnic/ep/passive.c \
 	usnic/ep/passive.h \
 	usnic/ep/rdm.c \

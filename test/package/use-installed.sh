@@ -1,0 +1,29 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# Usage, under testnet: use-installed.sh PREFIX
+# For scripts/check-install: what is installed there carries fi_pingpong and an MPI job.
+# shellcheck source=test/mpi/lib.sh
+. "${top_srcdir:?}/test/mpi/lib.sh"
+
+prefix=${1:?}
+export FI_PROVIDER=usnic
+start_mpi_test --hosts 2
+
+for type in dgram msg rdm; do
+	pingpong=(fi_pingpong -e "$type" -c -I 20 -S 1024)
+	on-host 1 "${pingpong[@]}" &
+	await 20 is_listening 1 47592
+	on-host 2 "${pingpong[@]}" 10.77.0.1 | tee client
+	wait $!
+	expect_match '^1k +20 ' client
+done
+
+verified_job two_sided 2
+expect_provider usnic
+
+on-host 1 "$prefix/bin/usd_devinfo" -b >devices
+expect_match eth0 devices
+
+read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs libusd)
+cc -o usd_echo "$top_srcdir/examples/usd_echo.c" "${flags[@]}" -Wl,-rpath,"$prefix/lib"
+[[ $(./usd_echo installed) == 'echo: installed' ]] || fail "the libusd example did not work"
