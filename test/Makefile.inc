@@ -10,6 +10,8 @@ include test/rudp/Makefile.inc
 include test/shm/Makefile.inc
 include test/proto/Makefile.inc
 include test/reliable/Makefile.inc
+include test/msg/Makefile.inc
+include test/rma/Makefile.inc
 include test/mpi/Makefile.inc
 include test/bench/Makefile.inc
 include test/system/Makefile.inc

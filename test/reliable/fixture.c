@@ -25,10 +25,9 @@ static int present_host;
 static bool uses_shm;
 static char closing_log[8192];
 
-int fixture_run(const struct CMUnitTest *tests, size_t count, const char *pattern)
+int fixture_run_udp(const struct CMUnitTest *tests, size_t count, const char *pattern)
 {
 	const char *hosts = getenv("TESTNET_HOSTS");
-	int failed = 0;
 
 	host_count = hosts ? (int)strtol(hosts, NULL, 10) : 0;
 	setenv("FI_USNIC_IFACE", hosts ? "eth0" : "lo", 1);
@@ -37,14 +36,21 @@ int fixture_run(const struct CMUnitTest *tests, size_t count, const char *patter
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	if (pattern)
 		cmocka_set_test_filter(pattern);
-	if (hosts)
-		return _cmocka_run_group_tests("hosts", tests, count, NULL, NULL) != 0;
-	for (int shm = 0; shm <= 1; shm++) {
-		uses_shm = shm;
-		setenv("FI_USNIC_SHM", shm ? "1" : "0", 1);
-		failed |= _cmocka_run_group_tests(shm ? "shm" : "udp", tests, count, NULL, NULL);
-	}
-	return failed != 0;
+	uses_shm = false;
+	if (!hosts)
+		setenv("FI_USNIC_SHM", "0", 1);
+	return _cmocka_run_group_tests(hosts ? "hosts" : "udp", tests, count, NULL, NULL) != 0;
+}
+
+int fixture_run(const struct CMUnitTest *tests, size_t count, const char *pattern)
+{
+	int failed = fixture_run_udp(tests, count, pattern);
+
+	if (host_count)
+		return failed;
+	uses_shm = true;
+	setenv("FI_USNIC_SHM", "1", 1);
+	return _cmocka_run_group_tests("shm", tests, count, NULL, NULL) || failed;
 }
 
 int fixture_teardown(void **state)
@@ -85,7 +91,7 @@ static struct fi_info *hints_for(const struct node_options *options)
 	struct fi_info *hints = rig_hints();
 
 	hints->caps = options->caps ? options->caps : NODE_CAPS;
-	hints->ep_attr->type = FI_EP_RDM;
+	hints->ep_attr->type = options->type ? options->type : FI_EP_RDM;
 	hints->addr_format = FI_SOCKADDR_IN;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
@@ -95,6 +101,8 @@ static struct fi_info *hints_for(const struct node_options *options)
 		hints->ep_attr->auth_key = (uint8_t *)strdup(options->auth_key);
 		hints->ep_attr->auth_key_size = strlen(options->auth_key);
 	}
+	if (options->adjust)
+		options->adjust(hints);
 	return hints;
 }
 
@@ -152,6 +160,9 @@ struct node *node_open_with(const struct node_options *options)
 	node->rig = open_rig(options);
 	node->tx = rig_cq(node->rig, attr);
 	node->rx = rig_cq(node->rig, attr);
+	nodes[node_count++] = node;
+	if (options->type == FI_EP_MSG)
+		return node;
 
 	struct port port = rig_port_begin(node->rig, node->tx, node->rx, options->bind_flags);
 
@@ -167,7 +178,6 @@ struct node *node_open_with(const struct node_options *options)
 	}
 	assert_ok(fi_enable(node->ep));
 	node->name = rig_name(&port);
-	nodes[node_count++] = node;
 	return node;
 }
 

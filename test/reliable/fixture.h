@@ -27,6 +27,8 @@ struct node_options {
 	const char *auth_key;
 	enum fi_progress progress;
 	enum fi_threading threading;
+	enum fi_ep_type type; /* RDM; a MSG node comes without an endpoint */
+	void (*adjust)(struct fi_info *hints);
 	const char *settings[3]; /* such as "FI_USNIC_LINGER=1" */
 };
 
@@ -63,6 +65,9 @@ struct child {
  */
 #define fixture_main(tests, argv) fixture_run(tests, ARRAY_SIZE(tests), (argv)[1])
 int fixture_run(const struct CMUnitTest *tests, size_t count, const char *pattern);
+
+/* The same over UDP alone, as for MSG endpoints. */
+int fixture_run_udp(const struct CMUnitTest *tests, size_t count, const char *pattern);
 
 /* Closes the nodes and kills the children that a test has left. */
 int fixture_teardown(void **state);
