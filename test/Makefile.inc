@@ -12,6 +12,8 @@ include test/proto/Makefile.inc
 include test/reliable/Makefile.inc
 include test/msg/Makefile.inc
 include test/rma/Makefile.inc
+include test/process/Makefile.inc
+include test/soak/Makefile.inc
 include test/mpi/Makefile.inc
 include test/bench/Makefile.inc
 include test/system/Makefile.inc

@@ -1,0 +1,8 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# shellcheck shell=bash
+# Each mode of scripts/soak, at its smallest: one fault of each kind.
+# time-limit: 240
+. "${top_srcdir:?}/test/support/lib.sh"
+
+soak --build "$top_builddir" --hosts 4 --timeout 3 --seed 1 1s
+soak --build "$top_builddir" --hosts 4 --seed 1 all-to-all
