@@ -14,8 +14,9 @@ struct disturbance {
 	bool killed;
 };
 
-static const char *const kind_names[KINDS] = { "send", "tagged", "inject",
-					       "write", "read", "atomic" };
+static const char *const kind_names[KINDS] = {
+	"send", "tagged", "inject", "write", "read", "atomic"
+};
 static struct disturbance disturbances[MAX_MEMBERS][REMEMBERED]; /* a ring each */
 static unsigned int disturbance_counts[MAX_MEMBERS];
 static uint64_t last_receive[MAX_MEMBERS][MAX_MEMBERS][2];

@@ -1,5 +1,5 @@
+#!/bin/bash
 # SPDX-License-Identifier: BSD-2-Clause
-# shellcheck shell=bash
 # Each mode of scripts/soak, at its smallest: one fault of each kind.
 # time-limit: 240
 . "${top_srcdir:?}/test/support/lib.sh"

@@ -19,8 +19,20 @@
 #define MAX_WRITE (128 * KIB)
 #define NOISE_SIZE (2 * MAX_SIZE)
 
-enum kind { SEND, TAGGED, INJECT, WRITE, READ, ATOMIC, KINDS };
-enum outcome { PENDING, COMPLETED, FAILED };
+enum kind {
+	SEND,
+	TAGGED,
+	INJECT,
+	WRITE,
+	READ,
+	ATOMIC,
+	KINDS
+};
+enum outcome {
+	PENDING,
+	COMPLETED,
+	FAILED
+};
 
 struct record {
 	_Atomic uint64_t arrivals; /* an atomic adds to this itself */
@@ -29,7 +41,7 @@ struct record {
 	_Atomic uint64_t settled_at;
 	_Atomic uint64_t receive_number; /* of the receive that took it, in posting order */
 	_Atomic int outcome;
-	_Atomic int error; /* of it or its receive, or of the connection while it was on its way */
+	_Atomic int error;  /* of it or its receive, or of the connection while it was on its way */
 	atomic_bool warned; /* the sender was told that messages to this peer may be lost */
 	bool confirmed;	    /* its completion promises arrival */
 	uint8_t kind;
@@ -47,7 +59,12 @@ struct account {
 	uint8_t written_by[MAX_MEMBERS][MAX_WRITE + 1];
 };
 
-enum phase { WAITING, RUNNING, SETTLING, CLOSING };
+enum phase {
+	WAITING,
+	RUNNING,
+	SETTLING,
+	CLOSING
+};
 
 struct ledger {
 	int hosts;

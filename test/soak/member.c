@@ -146,7 +146,8 @@ static void post_receive(struct slot *slot)
 {
 	slot->receive_number = ++account->receives_posted;
 	if ((slot - receives) % 2)
-		CHECK(fi_trecv(ep, slot->bytes, MAX_SIZE, NULL, FI_ADDR_UNSPEC, 0, UINT64_MAX, slot));
+		CHECK(fi_trecv(ep, slot->bytes, MAX_SIZE, NULL, FI_ADDR_UNSPEC, 0, UINT64_MAX,
+			       slot));
 	else
 		CHECK(fi_recv(ep, slot->bytes, MAX_SIZE, NULL, FI_ADDR_UNSPEC, slot));
 }
@@ -166,7 +167,8 @@ static ssize_t start(struct slot *slot, struct record *record)
 	switch (record->kind) {
 	case SEND:
 		return fi_sendmsg(ep, &msg,
-				  FI_REMOTE_CQ_DATA | (record->confirmed ? FI_DELIVERY_COMPLETE : 0));
+				  FI_REMOTE_CQ_DATA |
+					  (record->confirmed ? FI_DELIVERY_COMPLETE : 0));
 	case TAGGED:
 		return fi_tsenddata(ep, slot->bytes, size, NULL, id, record->to, ~id, slot);
 	case INJECT:
