@@ -1,0 +1,21 @@
+check_LTLIBRARIES += test/rudp/libsim.la
+test_rudp_libsim_la_SOURCES = test/rudp/sim.c test/rudp/sim.h test/rudp/stream.c
+
+rudp_sim_ldadd = test/rudp/libsim.la libusnic-internal.la $(CMOCKA_LIBS)
+rudp_sim_ldflags = -Wl,--wrap=pool_grow,--wrap=reallocarray
+
+check_PROGRAMS += test/rudp/bad-input test/rudp/congestion test/rudp/lifecycle \
+	test/rudp/simulate test/rudp/traffic
+TESTS += test/rudp/bad-input test/rudp/congestion test/rudp/lifecycle test/rudp/simulate \
+	test/rudp/traffic
+
+test_rudp_bad_input_LDADD = $(rudp_sim_ldadd)
+test_rudp_bad_input_LDFLAGS = $(rudp_sim_ldflags)
+test_rudp_congestion_LDADD = $(rudp_sim_ldadd)
+test_rudp_congestion_LDFLAGS = $(rudp_sim_ldflags)
+test_rudp_lifecycle_LDADD = $(rudp_sim_ldadd)
+test_rudp_lifecycle_LDFLAGS = $(rudp_sim_ldflags)
+test_rudp_simulate_LDADD = $(rudp_sim_ldadd)
+test_rudp_simulate_LDFLAGS = $(rudp_sim_ldflags)
+test_rudp_traffic_LDADD = $(rudp_sim_ldadd)
+test_rudp_traffic_LDFLAGS = $(rudp_sim_ldflags)

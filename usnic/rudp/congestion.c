@@ -7,7 +7,7 @@
  */
 #include "usnic/rudp/internal.h"
 
-#define FIRST_WINDOW 16
+#define FIRST_WINDOW 10
 #define LEAST_WINDOW 2
 
 /* A round trip this far above the least means that packets queue somewhere. */
@@ -58,16 +58,21 @@ void rudp_congestion_rtt(struct conn *conn, uint64_t rtt)
 	conn->smooth_rtt = conn->smooth_rtt - conn->smooth_rtt / 8 + sample / 8;
 }
 
+static bool has_some_queue(const struct conn *conn)
+{
+	return conn->smooth_rtt >= conn->least_rtt + SOME_QUEUE;
+}
+
 /* What one delivered packet adds to the window, which is also the share of loss tolerated. */
 static uint32_t gain(const struct conn *conn)
 {
 	if (conn->slow_start)
-		return WINDOW_UNIT;
-	if (conn->smooth_rtt < conn->least_rtt + SOME_QUEUE)
-		return WINDOW_UNIT / 32;
+		return has_some_queue(conn) ? WINDOW_UNIT / 4 : WINDOW_UNIT;
+	if (!has_some_queue(conn))
+		return WINDOW_UNIT / 38;
 	/* Small windows gain faster, which evens out the senders that share a queue. */
 	return MIN(WINDOW_UNIT / 64 + WINDOW_UNIT / 2 * WINDOW_UNIT / conn->window,
-		   WINDOW_UNIT / 40);
+		   WINDOW_UNIT / 44);
 }
 
 /*
@@ -125,6 +130,8 @@ void rudp_congestion_lost(struct conn *conn, uint32_t count)
 
 	conn->window -= MIN(count * WINDOW_UNIT, spare);
 	conn->loss_score = (uint8_t)MIN(conn->loss_score + count * LOSS_WEIGHT, UINT8_MAX);
+	if (has_some_queue(conn))
+		conn->slow_start = false;
 	if (conn->loss_score > SUSTAINED_LOSS) {
 		/* Taking packets off a window far above what is in use would change nothing. */
 		uint32_t in_use = MAX(flight->most_in_flight, FIRST_WINDOW);

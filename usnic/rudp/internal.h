@@ -75,8 +75,6 @@ static inline struct link_msg *rudp_msg_at(struct link_msg *msg, uint64_t offset
 
 /* congestion.c */
 
-#define WINDOW_UNIT 1024
-
 void rudp_congestion_init(struct conn *conn);
 void rudp_congestion_start_round(struct conn *conn);
 void rudp_congestion_rtt(struct conn *conn, uint64_t rtt);

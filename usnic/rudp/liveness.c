@@ -116,7 +116,9 @@ void rudp_sweep(struct rudp *rudp)
 	uint64_t period = MIN(MAX(rudp->config.peer_timeout / SWEEPS_IN_TIMEOUT, MSEC), SEC);
 	size_t slices = howmany(rudp->by_id.count, SWEEP_SLICE);
 
-	rudp->sweep_at = slices ? rudp->now + period / slices : NEVER;
+	/* A pass keeps its pace, or it would slow down with every dead peer that it finds. */
+	rudp->sweep_slices = rudp->sweep_next ? MAX(rudp->sweep_slices, slices) : slices;
+	rudp->sweep_at = slices ? rudp->now + period / rudp->sweep_slices : NEVER;
 	if (!rudp->sweep_next)
 		rudp->sweep_next = table_next(&rudp->by_id, NULL);
 	for (int i = 0; i < SWEEP_SLICE && rudp->sweep_next; i++) {

@@ -8,6 +8,9 @@
 #define COPY_PIECE_BELOW 256
 #define COPY_BATCH_BELOW 2048
 
+/* 0.618 of a circle of 65536: its multiples fall evenly. */
+#define GOLDEN_TURN 40503U
+
 /* A batch in the making: headers and small pieces in rudp.stage, the rest where they lie. */
 struct builder {
 	struct rudp *rudp;
@@ -213,35 +216,54 @@ static int send_whole(struct conn *conn, const struct run *run, struct wire_head
 			  WIRE_HEADER_SIZE + run->packet_bytes);
 }
 
-/* The packets of @run were numbered before the path shrank, so each goes in pieces. */
-static int send_fragments(struct conn *conn, const struct run *run, struct wire_header header)
+/* Send @length bytes at @offset of the packet that begins @start bytes into @run. */
+static int send_fragment(struct conn *conn, const struct run *run, struct wire_header header,
+			 uint32_t start, uint32_t offset, uint32_t length)
 {
-	uint32_t room = conn->datagram_size - WIRE_FRAGMENT_HEADER_SIZE;
-	int ret = 0;
+	struct builder builder =
+		start_batch(conn->rudp, run->msg, run->offset + start + offset, length);
+	uint8_t *packet = stage(&builder, WIRE_FRAGMENT_HEADER_SIZE);
 
 	header.type = WIRE_FRAGMENT;
-	for (uint32_t done = 0; done < run->bytes && !ret;) {
-		uint32_t offset = done % run->packet_bytes;
-		uint32_t total = MIN(run->packet_bytes, run->bytes - (done - offset));
-		uint32_t bytes = MIN(room, total - offset);
-		struct builder builder =
-			start_batch(conn->rudp, run->msg, run->offset + done, bytes);
-		uint8_t *packet = stage(&builder, WIRE_FRAGMENT_HEADER_SIZE);
+	header.seq += start / run->packet_bytes;
+	header.length = (uint16_t)(WIRE_FRAGMENT_HEADER_SIZE + length);
+	wire_put_header(packet, &header);
+	wire_put16(packet + WIRE_HEADER_SIZE, (uint16_t)offset);
+	wire_put16(packet + WIRE_HEADER_SIZE + 2,
+		   (uint16_t)MIN(run->packet_bytes, run->bytes - start));
+	add_stream(&builder, length);
+	return send_batch(conn, &builder, header.length, 1, 0);
+}
 
-		header.seq = run->seq + done / run->packet_bytes;
-		header.length = (uint16_t)(WIRE_FRAGMENT_HEADER_SIZE + bytes);
-		wire_put_header(packet, &header);
-		wire_put16(packet + WIRE_HEADER_SIZE, (uint16_t)offset);
-		wire_put16(packet + WIRE_HEADER_SIZE + 2, (uint16_t)total);
-		packet[WIRE_AT_KIND] |= offset + bytes == total ? WIRE_ACK_SOON : 0;
-		add_stream(&builder, bytes);
-		ret = send_batch(conn, &builder, header.length, 1, 0);
-		/* Starting over at once would fill the device with the same pieces again. */
-		if (ret == -EAGAIN && done)
-			return 0;
-		done += bytes;
+/*
+ * The packets of @run were numbered before the path shrank, so each goes in pieces. A full
+ * queue drops the later pieces, so each attempt starts at another one.
+ */
+static int send_fragments(struct conn *conn, const struct run *run, struct wire_header header)
+{
+	uint32_t room = (conn->datagram_size - WIRE_FRAGMENT_HEADER_SIZE) / WIRE_FRAGMENT_UNIT *
+			WIRE_FRAGMENT_UNIT;
+	uint32_t turn = (uint16_t)(conn->flight->vain_resends * GOLDEN_TURN);
+	uint8_t flags = header.flags;
+
+	for (uint32_t start = 0; start < run->bytes; start += run->packet_bytes) {
+		uint32_t total = MIN(run->packet_bytes, run->bytes - start);
+		uint32_t pieces = howmany(total, room);
+
+		for (uint32_t i = 0; i < pieces; i++) {
+			uint32_t offset = (i + (turn * pieces >> 16)) % pieces * room;
+
+			header.flags = flags | (i + 1 == pieces ? WIRE_ACK_SOON : 0);
+
+			int ret = send_fragment(conn, run, header, start, offset,
+						MIN(room, total - offset));
+
+			/* Trying again at once would fill the device with the same pieces. */
+			if (ret)
+				return ret == -EAGAIN && (start || i) ? 0 : ret;
+		}
 	}
-	return ret;
+	return 0;
 }
 
 /* Returns -EMSGSIZE if there is a smaller size to try. */

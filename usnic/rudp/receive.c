@@ -144,45 +144,53 @@ static void take_packet(struct conn *conn, uint32_t seq, const uint8_t *bytes, s
 		deliver_held(conn);
 }
 
-/*
- * Fragments are rare, so one packet at a time is put together, from the front.
- * What it has survives a lost fragment if it is the packet that is due.
- */
+/* Fragments are rare, so one packet at a time is put together: by preference the one due. */
+static struct held *find_partial(struct conn *conn, uint32_t seq, uint16_t total)
+{
+	struct held *partial = conn->backlog ? conn->backlog->partial : NULL;
+
+	if (partial && partial->seq == seq && partial->length == total)
+		return partial;
+	if (partial && partial->seq == conn->receive_next) {
+		conn->rudp->stats.dropped_no_room++;
+		return NULL;
+	}
+	if (partial)
+		drop_partial(conn);
+	partial = new_held(conn, seq);
+	if (partial) {
+		partial->length = total;
+		conn->backlog->partial = partial;
+		memset(conn->backlog->partial_units, 0, sizeof(conn->backlog->partial_units));
+	}
+	return partial;
+}
+
 static void take_fragment(struct conn *conn, const struct wire_header *header,
 			  const uint8_t *packet)
 {
-	struct rudp *rudp = conn->rudp;
 	uint32_t offset = wire_get16(packet + WIRE_HEADER_SIZE);
 	uint32_t total = wire_get16(packet + WIRE_HEADER_SIZE + 2);
 	uint32_t length = header->length - WIRE_FRAGMENT_HEADER_SIZE;
-	struct held *partial = conn->backlog ? conn->backlog->partial : NULL;
 
-	if (WIRE_HEADER_SIZE + total > rudp->config.max_payload) {
-		rudp->stats.dropped_malformed++;
+	if (WIRE_HEADER_SIZE + total > conn->rudp->config.max_payload) {
+		conn->rudp->stats.dropped_malformed++;
 		return;
 	}
-	if (partial && partial->seq != header->seq && partial->seq != conn->receive_next) {
-		drop_partial(conn);
-		partial = NULL;
-	}
-	if (!partial && !offset) {
-		partial = new_held(conn, header->seq);
-		if (!partial)
-			return;
-		partial->length = (uint16_t)total;
-		conn->backlog->partial = partial;
-	}
-	if (!partial || partial->seq != header->seq || partial->length != total ||
-	    offset > partial->count) {
-		rudp->stats.dropped_no_room++;
+
+	struct held *partial = find_partial(conn, header->seq, (uint16_t)total);
+
+	if (!partial)
 		return;
-	}
 	memcpy(partial->bytes + offset, packet + WIRE_FRAGMENT_HEADER_SIZE, length);
-	partial->count = (uint16_t)MAX(partial->count, offset + length);
-	if (partial->count == total) {
+	for (uint32_t at = offset; at < offset + length; at += WIRE_FRAGMENT_UNIT) {
+		partial->count += isclr(conn->backlog->partial_units, at / WIRE_FRAGMENT_UNIT);
+		setbit(conn->backlog->partial_units, at / WIRE_FRAGMENT_UNIT);
+	}
+	if (partial->count == howmany(total, WIRE_FRAGMENT_UNIT)) {
 		conn->backlog->partial = NULL;
 		take_packet(conn, partial->seq, partial->bytes, total);
-		free_held(rudp, partial);
+		free_held(conn->rudp, partial);
 	}
 }
 

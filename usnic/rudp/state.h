@@ -13,6 +13,7 @@
 /* How long an ACK waits for a reply to carry it. */
 #define RUDP_ACK_DELAY (50 * USEC)
 #define RUDP_COOKIE_BUCKETS 1024
+#define WINDOW_UNIT 1024
 
 enum run_state {
 	RUN_IN_FLIGHT,
@@ -78,7 +79,8 @@ struct held {
 struct backlog {
 	struct held *ranges; /* by seq */
 	uint32_t count;
-	struct held *partial; /* being put together from fragments; its count is the bytes so far */
+	struct held *partial; /* being put together from fragments; its count is in units */
+	uint8_t partial_units[(UINT16_MAX + 1) / WIRE_FRAGMENT_UNIT / NBBY]; /* a bit for each */
 };
 
 enum conn_state {
@@ -173,6 +175,7 @@ struct rudp {
 	struct table by_id;
 	struct table by_addr;
 	struct table_node *sweep_next;
+	size_t sweep_slices;
 	struct pool conns;
 	struct pool flights;
 	struct pool runs;

@@ -22,8 +22,10 @@ static bool fragment_is_valid(const uint8_t *packet, uint32_t length)
 
 	uint32_t offset = wire_get16(packet + WIRE_HEADER_SIZE);
 	uint32_t total = wire_get16(packet + WIRE_HEADER_SIZE + 2);
+	uint32_t end = offset + length - WIRE_FRAGMENT_HEADER_SIZE;
 
-	return offset + length - WIRE_FRAGMENT_HEADER_SIZE <= total;
+	return offset % WIRE_FRAGMENT_UNIT == 0 &&
+	       (end == total || (end < total && end % WIRE_FRAGMENT_UNIT == 0));
 }
 
 /* Ranges ascend, and a missing packet precedes each. */

@@ -13,6 +13,7 @@
 #define WIRE_VERSION 1
 #define WIRE_HEADER_SIZE 24
 #define WIRE_FRAGMENT_HEADER_SIZE 28
+#define WIRE_FRAGMENT_UNIT 64 /* packets are cut at multiples of this */
 #define WIRE_GREETING_SIZE 56
 #define WIRE_RANGE_SIZE 4
 #define WIRE_MAX_RANGES 120

@@ -1,0 +1,232 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* How connections open and end, and what may not end them. */
+#include "test/rudp/sim.h"
+
+static void await_end(const struct stream *stream, enum link_end why, uint64_t limit)
+{
+	SIM_AWAIT(stream->ended, limit);
+	assert_int_equal(stream->why, why);
+}
+
+static void opens_from_both_sides_merge_at_any_offset(void **state)
+{
+	for (uint64_t offset = 0; offset < 15; offset++) {
+		struct stream *a = stream_open(A, B, offset);
+
+		stream_send(a, 100, 0);
+		sim_run(offset * USEC);
+
+		struct stream *b = stream_open(B, A, offset);
+
+		stream_send(b, 100, 0);
+		stream_drain(a, 200 * USEC);
+		stream_drain(b, 200 * USEC);
+		assert_ptr_equal(a->sink, b);
+	}
+	assert_int_equal(A->accepts + B->accepts, 0);
+}
+
+static void a_connection_to_oneself_is_looped(void **state)
+{
+	struct stream *stream = stream_open(A, A, 0);
+
+	sim.faults.loss = 50;
+	stream_send(stream, MIB, 0);
+	stream_drain(stream, SEC);
+	assert_ptr_equal(stream->sink, stream);
+	assert_int_equal(A->accepts, 0);
+	stream_close(stream, false);
+	await_end(stream, LINK_CLOSED, SEC);
+}
+
+static void another_job_is_dropped_and_counted(void **state)
+{
+	B->config.job_key[0] ^= 1;
+	node_restart(B);
+	await_end(stream_open(A, B, 0), LINK_TIMED_OUT, SIM_TIMEOUT + SEC);
+	assert_int_equal(stats_of(B)->dropped_other_job, stats_of(A)->packets_sent);
+	assert_int_equal(stats_of(B)->packets_sent, 0);
+}
+
+static void a_refusal_and_a_closed_port_are_reported_at_once(void **state)
+{
+	struct stream *stream = stream_establish(A, B, 0);
+
+	B->refuses = true;
+	await_end(stream_open(A, B, 1), LINK_REFUSED, 30 * USEC);
+	node_kill(B);
+	await_end(stream_open(A, B, 1), LINK_REFUSED, 20 * USEC);
+	stream_send(stream, 8, 0);
+	await_end(stream, LINK_REFUSED, 20 * USEC);
+	assert_int_equal(stats_of(A)->peers_lost, 3);
+}
+
+static void no_route_is_reported_at_once(void **state)
+{
+	struct stream *stream = stream_establish(A, B, 0);
+
+	A->output_error = -EHOSTUNREACH;
+	stream_send(stream, 8, 0);
+	assert_false(stream->ended);
+	await_end(stream, LINK_UNREACHABLE, USEC);
+	await_end(stream_open(A, B, 0), LINK_UNREACHABLE, USEC);
+}
+
+static void a_restart_is_noticed_when_the_survivor_speaks(void **state)
+{
+	struct stream *stream = stream_establish(A, B, 0);
+
+	node_restart(B);
+	stream_send(stream, 8, 0);
+	await_end(stream, LINK_RESTARTED, 20 * USEC);
+	stream_establish(A, B, 0);
+}
+
+static void a_restart_is_noticed_when_the_newcomer_speaks(void **state)
+{
+	struct stream *stream = stream_establish(A, B, 0);
+
+	node_restart(B);
+	stream_establish(B, A, 0);
+	await_end(stream, LINK_RESTARTED, 0);
+}
+
+static void outages_shorter_than_the_timeout_heal(void **state)
+{
+	static const int errors[] = { 0, -ENETDOWN, -EAGAIN };
+	struct stream *stream = stream_establish(A, B, 0);
+
+	for (size_t i = 0; i < ARRAY_SIZE(errors); i++) {
+		B->cut_off = true;
+		A->output_error = errors[i];
+		stream_send(stream, 100000, 0);
+		sim_run(SIM_TIMEOUT - SEC);
+		B->cut_off = false;
+		A->output_error = 0;
+		stream_drain(stream, 250 * MSEC);
+	}
+}
+
+static void silence_ends_a_connection_at_the_timeout(void **state)
+{
+	struct stream *sending = stream_establish(A, B, 0);
+	struct stream *awaiting = stream_establish(A, B, 1);
+	struct stream *idle = stream_establish(A, B, 2);
+
+	B->cut_off = true;
+	awaiting->conn->awaited = 1;
+	stream_send(sending, 8, 0);
+	sim_run(SIM_TIMEOUT - MSEC);
+	assert_false(sending->ended || awaiting->ended);
+	await_end(sending, LINK_TIMED_OUT, 250 * MSEC);
+	await_end(awaiting, LINK_TIMED_OUT, 1250 * MSEC);
+	assert_false(idle->ended);
+}
+
+static void an_awaited_peer_that_answers_lives_on(void **state)
+{
+	struct stream *stream = stream_establish(A, B, 0);
+
+	stream->conn->awaited = 1;
+	sim_run(100 * SEC);
+	assert_false(stream->ended);
+	assert_in_range(stats_of(A)->packets_sent, 40, 110);
+}
+
+static void our_own_absence_condemns_nobody(void **state)
+{
+	struct stream *stream = stream_establish(A, B, 0);
+
+	B->cut_off = true;
+	stream_send(stream, 8, 0);
+	sim_run(SEC);
+	A->stopped_until = sim.now + 100 * SIM_TIMEOUT;
+	sim_run(100 * SIM_TIMEOUT + SEC);
+	B->cut_off = false;
+	stream_drain(stream, SEC);
+}
+
+static void closing_delivers_what_is_queued_through_loss(void **state)
+{
+	sim.faults.loss = 200;
+	for (int i = 0; i < 50; i++) {
+		struct stream *stream = stream_open(A, B, 0);
+
+		stream_send(stream, 20000, 0);
+		stream_close(stream, false);
+		await_end(stream, LINK_CLOSED, SIM_TIMEOUT);
+		assert_int_equal(stream->delivered, stream->queued);
+		await_end(stream->sink, LINK_CLOSED, 0);
+	}
+	assert_int_equal(stats_of(A)->peers_lost + stats_of(B)->peers_lost, 0);
+}
+
+static void two_closers_do_not_wait_for_each_other(void **state)
+{
+	struct stream *stream = stream_establish(A, B, 0);
+
+	stream_send(stream, MIB, 0);
+	stream_send(stream->sink, MIB, 0);
+	stream_close(stream, false);
+	stream_close(stream->sink, false);
+	await_end(stream, LINK_CLOSED, 200 * USEC);
+	await_end(stream->sink, LINK_CLOSED, 200 * USEC);
+}
+
+static void closing_waits_only_for_a_peer_that_may_be_there(void **state)
+{
+	struct stream *first = stream_establish(A, B, 0);
+	struct stream *second = stream_establish(A, B, 1);
+
+	B->cut_off = true;
+	stream_close(first, false);
+	await_end(first, LINK_TIMED_OUT, SIM_TIMEOUT + SEC);
+	B->cut_off = false;
+	node_kill(B);
+	stream_close(second, false);
+	await_end(second, LINK_CLOSED, 20 * USEC);
+}
+
+static void an_abort_breaks_the_peers_connection(void **state)
+{
+	struct stream *stream = stream_establish(A, B, 0);
+
+	stream_close(stream, true);
+	await_end(stream->sink, LINK_BROKEN, 20 * USEC);
+}
+
+static void destruction_tells_each_peer_whether_it_got_everything(void **state)
+{
+	struct stream *whole = stream_establish(A, B, 0);
+	struct stream *cut = stream_establish(A, B, 1);
+
+	stream_send(whole, 8, 0);
+	stream_send(cut, MIB, 0);
+	node_close(A);
+	await_end(whole->sink, LINK_CLOSED, 10 * USEC);
+	await_end(cut->sink, LINK_BROKEN, 10 * USEC);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		SIM_TEST(opens_from_both_sides_merge_at_any_offset),
+		SIM_TEST(a_connection_to_oneself_is_looped),
+		SIM_TEST(another_job_is_dropped_and_counted),
+		SIM_TEST(a_refusal_and_a_closed_port_are_reported_at_once),
+		SIM_TEST(no_route_is_reported_at_once),
+		SIM_TEST(a_restart_is_noticed_when_the_survivor_speaks),
+		SIM_TEST(a_restart_is_noticed_when_the_newcomer_speaks),
+		SIM_TEST(outages_shorter_than_the_timeout_heal),
+		SIM_TEST(silence_ends_a_connection_at_the_timeout),
+		SIM_TEST(an_awaited_peer_that_answers_lives_on),
+		SIM_TEST(our_own_absence_condemns_nobody),
+		SIM_TEST(closing_delivers_what_is_queued_through_loss),
+		SIM_TEST(two_closers_do_not_wait_for_each_other),
+		SIM_TEST(closing_waits_only_for_a_peer_that_may_be_there),
+		SIM_TEST(an_abort_breaks_the_peers_connection),
+		SIM_TEST(destruction_tells_each_peer_whether_it_got_everything),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,478 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "test/rudp/sim.h"
+
+#include <stdlib.h>
+
+#include "usnic/util/iov.h"
+
+#define FIRST_ADDR ((link_addr)0x0a4d0001 << 16 | 7000) /* 10.77.0.1 */
+#define POLL_TIME 200
+#define INPUTS_PER_POLL 8
+#define ICMP_QUOTE 520
+/* The kernel charges a small datagram about a third of a full one. */
+#define FULL_LOAD 3
+#define SMALL_DATAGRAM 200
+
+/* A datagram's arrival, or else a poll. */
+struct event {
+	uint64_t time;
+	uint64_t order;
+	struct node *node;
+	struct datagram *datagram;
+};
+
+struct sim sim;
+static uint64_t random_state;
+static struct event *events;
+static size_t event_count;
+static size_t event_room;
+static uint64_t events_made;
+
+bool __real_pool_grow(struct pool *pool);
+bool __wrap_pool_grow(struct pool *pool);
+void *__real_reallocarray(void *old, size_t count, size_t size);
+void *__wrap_reallocarray(void *old, size_t count, size_t size);
+
+bool __wrap_pool_grow(struct pool *pool)
+{
+	sim.allocations++;
+	return !sim.out_of_memory && __real_pool_grow(pool);
+}
+
+void *__wrap_reallocarray(void *old, size_t count, size_t size)
+{
+	sim.allocations++;
+	return sim.out_of_memory ? NULL : __real_reallocarray(old, count, size);
+}
+
+/* SplitMix64. */
+uint64_t sim_random(uint64_t below)
+{
+	uint64_t bits = random_state += 0x9e3779b97f4a7c15;
+
+	bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+	bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+	return (bits ^ bits >> 31) % below;
+}
+
+bool sim_chance(unsigned int per_thousand)
+{
+	return per_thousand && sim_random(1000) < per_thousand;
+}
+
+static bool earlier(const struct event *a, const struct event *b)
+{
+	return a->time != b->time ? a->time < b->time : a->order < b->order;
+}
+
+static void add_event(uint64_t time, struct node *node, struct datagram *datagram)
+{
+	struct event event = { time, events_made++, node, datagram };
+
+	if (event_count == event_room) {
+		event_room = 2 * event_room + 64;
+		events = __real_reallocarray(events, event_room, sizeof(*events));
+		assert_non_null(events);
+	}
+
+	size_t i = event_count++;
+
+	for (; i && earlier(&event, &events[(i - 1) / 2]); i = (i - 1) / 2)
+		events[i] = events[(i - 1) / 2];
+	events[i] = event;
+}
+
+static struct event take_event(void)
+{
+	struct event first = events[0];
+	struct event last = events[--event_count];
+	size_t i = 0;
+
+	for (size_t child = 1; child < event_count; i = child, child = 2 * i + 1) {
+		if (child + 1 < event_count && earlier(&events[child + 1], &events[child]))
+			child++;
+		if (!earlier(&events[child], &last))
+			break;
+		events[i] = events[child];
+	}
+	events[i] = last;
+	return first;
+}
+
+static void schedule_poll(struct node *node, uint64_t time)
+{
+	time = MAX(MAX(time, sim.now + POLL_TIME), MAX(node->busy_until, node->stopped_until));
+	if (time < node->poll_at) {
+		node->poll_at = time;
+		add_event(time, node, NULL);
+	}
+}
+
+static struct datagram *new_datagram(struct node *from, struct node *to, const void *bytes,
+				     uint32_t length)
+{
+	struct datagram *datagram = malloc(sizeof(*datagram) + length);
+
+	assert_non_null(datagram);
+	*datagram =
+		(struct datagram){ .from = from, .to = to, .sent_at = sim.now, .length = length };
+	memcpy(datagram->bytes, bytes, length);
+	return datagram;
+}
+
+static void bounce(const struct datagram *datagram, int error)
+{
+	if (sim.faults.no_icmp)
+		return;
+
+	struct datagram *icmp = new_datagram(datagram->to, datagram->from, datagram->bytes,
+					     MIN(datagram->length, ICMP_QUOTE));
+
+	icmp->error = error;
+	add_event(sim.now + sim.faults.delay, icmp->to, icmp);
+}
+
+/* When @datagram arrives, or NEVER. */
+static uint64_t fate(const struct datagram *datagram, const struct wire_header *header)
+{
+	const struct faults *faults = &sim.faults;
+	struct node *to = datagram->to;
+	uint64_t time = MAX(sim.now, datagram->from->busy_until);
+
+	if (datagram->from->cut_off || to->cut_off || sim_chance(faults->loss) ||
+	    (faults->drop && faults->drop(datagram, header)))
+		return NEVER;
+	if (datagram->length > faults->path) {
+		bounce(datagram, EMSGSIZE);
+		return NEVER;
+	}
+	if (faults->packet_time) {
+		if (to->link_free_at > time + faults->queue * faults->packet_time)
+			return NEVER;
+		to->link_free_at = MAX(to->link_free_at, time) +
+				   faults->packet_time * datagram->length / SIM_DATAGRAM;
+		time = to->link_free_at;
+	}
+	if (sim_chance(faults->reordering))
+		time += sim_random(faults->reorder_delay + 1);
+	return time + faults->delay;
+}
+
+static struct node *node_at(link_addr addr)
+{
+	size_t index = (addr - FIRST_ADDR) >> 16;
+
+	assert_true(index < sim.node_count);
+	return &sim.nodes[index];
+}
+
+static void launch(struct node *from, struct node *to, const uint8_t *bytes, uint32_t length,
+		   uint32_t segment_size, uint64_t time)
+{
+	if (!length || time == NEVER)
+		return;
+
+	struct datagram *datagram = new_datagram(from, to, bytes, length);
+
+	datagram->segment_size = length > segment_size ? segment_size : 0;
+	add_event(time, to, datagram);
+}
+
+/* Neighbours that arrive at the same time stay one batch, as under GRO. */
+static void send_segments(struct node *from, struct node *to, const uint8_t *bytes, uint32_t length,
+			  uint32_t segment)
+{
+	uint64_t group_time = NEVER;
+	uint32_t group = 0;
+
+	for (uint32_t at = 0; at < length; at += segment) {
+		uint32_t size = MIN(segment, length - at);
+		struct datagram *packet = new_datagram(from, to, bytes + at, size);
+		struct wire_header header = { 0 };
+
+		assert_true(wire_parse(packet->bytes, size, &header) && header.length == size);
+		if (from->output_cost)
+			from->busy_until = MAX(from->busy_until, sim.now) + from->output_cost;
+
+		uint64_t time = fate(packet, &header);
+
+		if (time != group_time || sim.faults.split_batches) {
+			launch(from, to, bytes + group, at - group, segment, group_time);
+			group = at;
+			group_time = time;
+		}
+		if (time != NEVER && sim_chance(sim.faults.duplication))
+			launch(from, to, bytes + at, size, size,
+			       time + sim_random(sim.faults.reorder_delay + 1));
+		if (sim.recording)
+			STAILQ_INSERT_TAIL(&sim.record, packet, entry);
+		else
+			free(packet);
+	}
+	launch(from, to, bytes + group, length - group, segment, group_time);
+}
+
+static int output(void *owner, const struct rudp_batch *batch)
+{
+	static uint8_t bytes[RUDP_BATCH_BYTES];
+	struct node *node = owner;
+	uint32_t segment = batch->segment_size ? batch->segment_size : batch->length;
+
+	assert_in_range(batch->iov_count, 1, RUDP_BATCH_IOVS);
+	assert_in_range(batch->length, batch->segment_size + 1, RUDP_BATCH_BYTES);
+	assert_int_equal(iov_length(batch->iov, batch->iov_count), batch->length);
+	assert_true(segment <= node->config.max_payload);
+	assert_true(howmany(batch->length, segment) <= node->config.max_segments);
+	if (node->output_error)
+		return node->output_error;
+	if (segment > node->known_path)
+		return -EMSGSIZE;
+	if (sim_chance(sim.faults.device_full))
+		return -EAGAIN;
+	iov_gather(bytes, batch->iov, batch->iov_count, 0, batch->length);
+	send_segments(node, node_at(batch->to), bytes, batch->length, segment);
+	return 0;
+}
+
+static uint32_t path_payload(void *owner, link_addr to)
+{
+	struct node *node = owner;
+
+	node->path_lookups++;
+	return MIN(node->known_path, node->config.max_payload);
+}
+
+static uint64_t now(void *owner)
+{
+	struct node *node = owner;
+
+	return MAX(sim.now, node->busy_until);
+}
+
+static void wants_run(void *owner)
+{
+	schedule_poll(owner, 0);
+}
+
+static const struct rudp_io io = { output, path_payload, now, wants_run };
+
+static uint32_t segments_of(const struct datagram *datagram)
+{
+	return datagram->segment_size ? howmany(datagram->length, datagram->segment_size) : 1;
+}
+
+static uint32_t load_of(const struct datagram *datagram)
+{
+	return datagram->length < SMALL_DATAGRAM ? 1 : FULL_LOAD * segments_of(datagram);
+}
+
+static void arrive(struct datagram *datagram)
+{
+	struct node *node = datagram->to;
+
+	if (datagram->error == EMSGSIZE)
+		node->known_path = sim.faults.path;
+	if (!node->rudp) {
+		if (!datagram->error)
+			bounce(datagram, ECONNREFUSED);
+		free(datagram);
+	} else if (node->inbox_load + load_of(datagram) > FULL_LOAD * node->config.recv_capacity) {
+		node->overflows += segments_of(datagram);
+		free(datagram);
+	} else {
+		node->inbox_load += load_of(datagram);
+		STAILQ_INSERT_TAIL(&node->inbox, datagram, entry);
+		schedule_poll(node, 0);
+	}
+}
+
+void node_poll(struct node *node)
+{
+	rudp_run(node->rudp, now(node));
+	for (int i = 0; i < INPUTS_PER_POLL && !STAILQ_EMPTY(&node->inbox); i++) {
+		struct datagram *datagram = STAILQ_FIRST(&node->inbox);
+		link_addr from = datagram->from->config.self;
+
+		STAILQ_REMOVE_HEAD(&node->inbox, entry);
+		node->inbox_load -= load_of(datagram);
+		node->busy_until = now(node) + node->input_cost * segments_of(datagram);
+		if (datagram->error)
+			rudp_input_error(node->rudp, from, datagram->error, datagram->bytes,
+					 datagram->length, now(node));
+		else
+			rudp_input(node->rudp, from, datagram->bytes, datagram->length,
+				   datagram->segment_size, now(node));
+		free(datagram);
+	}
+	schedule_poll(node, STAILQ_EMPTY(&node->inbox) ? rudp_deadline(node->rudp) : 0);
+}
+
+void node_input(struct node *node, const struct node *from, const void *bytes, size_t length)
+{
+	/* A copy of the exact size lets ASan see any read past it. */
+	void *copy = malloc(MAX(length, 1));
+
+	assert_non_null(copy);
+	memcpy(copy, bytes, length);
+	rudp_input(node->rudp, from->config.self, copy, length, 0, sim.now);
+	free(copy);
+	schedule_poll(node, 0);
+}
+
+bool sim_step(uint64_t until)
+{
+	if (!event_count || events[0].time > until) {
+		sim.now = MAX(sim.now, until);
+		return false;
+	}
+
+	struct event event = take_event();
+	struct node *node = event.node;
+
+	sim.now = MAX(sim.now, event.time);
+	if (event.datagram) {
+		arrive(event.datagram);
+	} else if (event.time == node->poll_at) {
+		node->poll_at = NEVER;
+		if (node->stopped_until > sim.now)
+			schedule_poll(node, 0);
+		else if (node->rudp)
+			node_poll(node);
+	}
+	return true;
+}
+
+void sim_run(uint64_t duration)
+{
+	for (uint64_t until = sim.now + duration; sim_step(until);)
+		continue;
+}
+
+static void free_datagrams(struct datagram_list *list)
+{
+	for (struct datagram *datagram = STAILQ_FIRST(list), *next; datagram; datagram = next) {
+		next = STAILQ_NEXT(datagram, entry);
+		free(datagram);
+	}
+	STAILQ_INIT(list);
+}
+
+void node_start(struct node *node, bool wrap)
+{
+	uint8_t *secret = node->config.secret;
+
+	for (size_t i = 0; i < RUDP_SECRET_SIZE; i++)
+		secret[i] = (uint8_t)sim_random(256);
+	if (wrap)
+		wire_put32(secret + RUDP_SECRET_SIZE - sizeof(uint32_t),
+			   UINT32_MAX - (uint32_t)sim_random(100));
+	node->rudp = rudp_create(&node->config, sim.now);
+	assert_non_null(node->rudp);
+}
+
+void node_close(struct node *node)
+{
+	struct rudp *rudp = node->rudp;
+
+	node->rudp = NULL;
+	if (rudp)
+		rudp_destroy(rudp);
+	assert_true(LIST_EMPTY(&node->streams));
+	free_datagrams(&node->inbox);
+	node->inbox_load = 0;
+}
+
+void node_kill(struct node *node)
+{
+	node->output_error = -ENETDOWN;
+	node_close(node);
+	node->output_error = 0;
+}
+
+void node_drain_pools(struct node *node)
+{
+	struct rudp *rudp = node->rudp;
+
+	rudp->conns.free = NULL;
+	rudp->flights.free = NULL;
+	rudp->runs.free = NULL;
+	rudp->backlogs.free = NULL;
+	rudp->helds.free = NULL;
+}
+
+struct datagram *sim_recorded(const struct node *from, enum wire_type type)
+{
+	struct datagram *datagram = STAILQ_FIRST(&sim.record);
+
+	while (datagram &&
+	       (datagram->from != from || (datagram->bytes[WIRE_AT_KIND] & WIRE_TYPE_MASK) != type))
+		datagram = STAILQ_NEXT(datagram, entry);
+	assert_non_null(datagram);
+	return datagram;
+}
+
+void sim_begin(uint64_t seed, size_t nodes)
+{
+	random_state = seed;
+	event_count = 0;
+	sim = (struct sim){
+		.seed = seed,
+		.now = sim_random(100000 * SEC),
+		.faults = { .delay = 5 * USEC, .path = RUDP_BATCH_BYTES },
+		.nodes = calloc(nodes, sizeof(struct node)),
+		.node_count = nodes,
+	};
+	assert_non_null(sim.nodes);
+	STAILQ_INIT(&sim.record);
+	for (size_t i = 0; i < nodes; i++) {
+		struct node *node = &sim.nodes[i];
+
+		node->config = (struct rudp_config){
+			.io = &io,
+			.upcalls = &stream_upcalls,
+			.owner = node,
+			.self = FIRST_ADDR + (i << 16),
+			.job_key = "simulated job 1",
+			.max_payload = SIM_DATAGRAM,
+			.max_segments = 64,
+			.recv_capacity = 3600,
+			.peer_timeout = SIM_TIMEOUT,
+		};
+		node->known_path = RUDP_BATCH_BYTES;
+		node->poll_at = NEVER;
+		STAILQ_INIT(&node->inbox);
+	}
+}
+
+void sim_start_all(void)
+{
+	for (size_t i = 0; i < sim.node_count; i++)
+		node_start(&sim.nodes[i], false);
+}
+
+void sim_end(void)
+{
+	for (size_t i = 0; i < sim.node_count; i++)
+		node_close(&sim.nodes[i]);
+	for (size_t i = 0; i < event_count; i++)
+		free(events[i].datagram);
+	event_count = 0;
+	free_datagrams(&sim.record);
+	streams_free();
+	free(sim.nodes);
+	sim.nodes = NULL;
+	sim.node_count = 0;
+}
+
+int sim_setup(void **state)
+{
+	sim_begin(1, 2);
+	sim_start_all();
+	return 0;
+}
+
+int sim_teardown(void **state)
+{
+	sim_end();
+	return 0;
+}

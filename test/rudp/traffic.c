@@ -1,0 +1,367 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What traffic costs in packets, system calls and memory, and how single losses are mended. */
+#include <malloc.h>
+
+#include "test/rudp/sim.h"
+
+#define CROWD 10000
+#define IDLE_CONN_BYTES 300
+
+static uint32_t doomed_seq;
+static unsigned int drops_left;
+
+static bool drop_chosen_data(const struct datagram *datagram, const struct wire_header *header)
+{
+	bool drop = header->type == WIRE_DATA && header->seq == doomed_seq && drops_left;
+
+	drops_left -= drop;
+	return drop;
+}
+
+static void drop_data(const struct stream *stream, uint32_t index, unsigned int times)
+{
+	doomed_seq = conn_of(stream)->send_next + index;
+	drops_left = times;
+	sim.faults.drop = drop_chosen_data;
+}
+
+/* A connection whose windows are wide open, with the counters back at zero. */
+static struct stream *warm_stream(void)
+{
+	struct stream *stream = stream_establish(A, B, 0);
+
+	for (int i = 0; i < 4; i++) {
+		stream_send(stream, MIB, LINK_CONFIRM);
+		stream_drain(stream, SEC);
+	}
+	sim_run(MSEC);
+	A->rudp->stats = B->rudp->stats = (struct rudp_stats){ 0 };
+	return stream;
+}
+
+static void echo(struct stream *stream, size_t length)
+{
+	stream_send(stream, (uint32_t)length, LINK_CONFIRM);
+}
+
+static void ping_pong_is_one_packet_each_way(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	for (int i = 0; i < 1000; i++) {
+		uint64_t received = stream->received;
+
+		/* The reply comes from an upcall, or from the application after its poll. */
+		stream->sink->on_receive = i % 2 ? echo : NULL;
+		stream_send(stream, 8, i % 4 < 2 ? LINK_CONFIRM : 0);
+		SIM_AWAIT(stream->sink->received == stream->queued, MSEC);
+		if (!stream->sink->on_receive)
+			stream_send(stream->sink, 8, 0);
+		SIM_AWAIT(stream->received > received, MSEC);
+	}
+	assert_int_equal(stats_of(A)->packets_sent, 1000);
+	assert_int_equal(stats_of(B)->packets_sent, 1000);
+}
+
+static void confirmation_goes_with_the_next_run(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	stream_send(stream, 8, LINK_CONFIRM);
+	assert_int_equal(stats_of(A)->packets_sent, 1);
+	SIM_AWAIT(stream->sink->received == stream->queued, MSEC);
+	assert_int_equal(stats_of(B)->packets_sent, 0);
+	assert_true(rudp_deadline(B->rudp) <= sim.now);
+	rudp_run(B->rudp, sim.now);
+	assert_int_equal(stats_of(B)->packets_sent, 1);
+}
+
+static void other_data_is_acknowledged_after_a_delay(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	stream_send(stream, 8, 0);
+	sim_run(40 * USEC);
+	assert_int_equal(stats_of(B)->packets_sent, 0);
+	stream_drain(stream, 30 * USEC);
+	assert_int_equal(stats_of(A)->packets_sent, 1);
+}
+
+static void check_burst(uint32_t length, uint64_t batches)
+{
+	struct stream *stream = warm_stream();
+
+	for (int i = 0; i < 64; i++)
+		stream_send(stream, length, 0);
+	assert_int_equal(stats_of(A)->batches_sent, batches - 1);
+	assert_int_equal(rudp_deadline(A->rudp), 0);
+	stream_drain(stream, MSEC);
+	assert_int_equal(stats_of(A)->batches_sent, batches);
+	assert_in_range(stats_of(B)->batches_sent, 1, 3);
+}
+
+static void a_burst_of_tiny_messages_takes_two_calls(void **state)
+{
+	check_burst(8 + 24, 2);
+}
+
+/* The first message, four full batches and the rest. */
+static void a_burst_of_pages_takes_six_calls(void **state)
+{
+	check_burst(4096 + 24, 6);
+}
+
+static void a_mebibyte_goes_in_full_batches_even_after_idling(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	sim_run(100 * SEC);
+	stream_send(stream, MIB, LINK_CONFIRM);
+	assert_int_equal(stats_of(A)->packets_sent, howmany(MIB, SIM_PAYLOAD));
+	stream_drain(stream, MSEC);
+	assert_int_equal(stats_of(A)->batches_sent, 17);
+	assert_in_range(stats_of(B)->packets_sent, 1, 4);
+	assert_int_equal(A->path_lookups, 0);
+}
+
+static void a_batch_of_many_pieces_stays_within_the_iovec_limit(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	for (int i = 0; i < 2000; i++)
+		stream_queue(stream, 300, 0);
+	stream_drain(stream, SEC);
+	assert_int_equal(stats_of(A)->batches_sent, 10);
+}
+
+static void a_lost_packet_is_resent_alone_without_a_timeout(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	drop_data(stream, 3, 1);
+	stream_send(stream, 40 * SIM_PAYLOAD, 0);
+	stream_drain(stream, 25 * USEC);
+	assert_int_equal(stats_of(A)->resends, 1);
+	assert_int_equal(stats_of(A)->timeouts, 0);
+}
+
+static void a_lost_tail_and_its_lost_resends_are_found_by_probes(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	drop_data(stream, 9, 3);
+	stream_send(stream, 10 * SIM_PAYLOAD, LINK_CONFIRM);
+	stream_drain(stream, 700 * USEC);
+	assert_int_equal(stats_of(A)->resends, 3);
+	assert_int_equal(stats_of(A)->timeouts, 3);
+}
+
+static void a_silent_peer_gets_probes_and_no_resends(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	B->stopped_until = sim.now + 100 * MSEC;
+	stream_send(stream, MIB, 0);
+	stream_drain(stream, SEC);
+	assert_int_equal(stats_of(A)->resends, 0);
+	assert_in_range(stats_of(A)->acks_sent, 5, 12);
+}
+
+static void an_ack_that_waited_for_us_forestalls_the_probe(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	A->stopped_until = sim.now + 10 * MSEC;
+	stream_send(stream, 8, 0);
+	stream_drain(stream, SEC);
+	assert_int_equal(stats_of(A)->packets_sent, 1);
+}
+
+static void sequence_numbers_wrap_around(void **state)
+{
+	node_kill(A);
+	node_start(A, true);
+
+	struct stream *stream = stream_establish(A, B, 0);
+
+	assert_true(conn_of(stream)->send_next + 200 < 202);
+	sim.faults.loss = 100;
+	stream_send(stream, MIB, 0);
+	stream_drain(stream, SEC);
+	assert_in_range(conn_of(stream)->send_next, 600, 730);
+}
+
+static void datagrams_fit_the_smaller_side(void **state)
+{
+	A->config.max_payload = 8972;
+	node_restart(A);
+
+	struct stream *stream = warm_stream();
+
+	assert_int_equal(conn_of(stream)->datagram_size, SIM_DATAGRAM);
+	assert_int_equal(conn_of(stream->sink)->datagram_size, SIM_DATAGRAM);
+}
+
+static void check_shrinking_path(uint32_t expected_size)
+{
+	struct stream *stream = warm_stream();
+
+	sim.faults.path = 1000;
+	stream_send(stream, 100000, 0);
+	stream_send(stream, 100000, 0);
+	stream_drain(stream, 5 * SEC);
+	assert_int_equal(conn_of(stream)->datagram_size, expected_size);
+}
+
+static void the_path_may_shrink_under_packets_in_flight(void **state)
+{
+	check_shrinking_path(1000);
+}
+
+static void the_path_may_shrink_without_icmp(void **state)
+{
+	sim.faults.no_icmp = true;
+	check_shrinking_path(WIRE_MIN_DATAGRAM);
+}
+
+static void a_packet_in_more_pieces_than_the_queue_holds_arrives(void **state)
+{
+	A->config.max_payload = B->config.max_payload = RUDP_BATCH_BYTES;
+	node_restart(A);
+	node_restart(B);
+
+	struct stream *stream = stream_establish(A, B, 0);
+
+	sim.faults.path = 600;
+	sim.faults.packet_time = USEC;
+	sim.faults.queue = 8;
+	stream_send(stream, 100000, 0);
+	stream_drain(stream, 5 * SEC);
+}
+
+static void a_path_that_the_kernel_knows_costs_no_resend(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	A->known_path = 1000;
+	stream_send(stream, 100000, 0);
+	stream_drain(stream, MSEC);
+	assert_int_equal(A->path_lookups, 1);
+	assert_int_equal(stats_of(A)->resends, 0);
+}
+
+static void a_path_that_carries_only_probes_times_out(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	drop_data(stream, 0, UINT32_MAX);
+	stream_send(stream, 8, 0);
+	SIM_AWAIT(stream->ended, 2 * SIM_TIMEOUT);
+	assert_int_equal(stream->why, LINK_TIMED_OUT);
+}
+
+static void a_steady_load_allocates_nothing(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	for (int i = 0; i < 10; i++) {
+		if (i == 2)
+			sim.allocations = 0;
+		drop_data(stream, 5, 1);
+		stream_send(stream, MIB, 0);
+		stream_drain(stream, SEC);
+	}
+	assert_int_equal(sim.allocations, 0);
+}
+
+static void lack_of_memory_is_reported_or_survived(void **state)
+{
+	struct stream *stream = warm_stream();
+
+	node_drain_pools(B);
+	sim.out_of_memory = true;
+	drop_data(stream, 0, 1);
+	stream_send(stream, 100000, 0);
+	stream_drain(stream, SEC);
+	assert_true(stats_of(B)->dropped_no_room > 0);
+
+	node_drain_pools(A);
+	assert_null(stream_open(A, B, 1));
+	stream_send(stream, 8, 0);
+	sim_run(MSEC);
+	assert_true(stream->ended && stream->sink->ended);
+	assert_int_equal(stream->why, LINK_BROKEN);
+	assert_int_equal(stream->sink->why, LINK_BROKEN);
+}
+
+static size_t pool_bytes(const struct pool *pool)
+{
+	size_t bytes = 0;
+
+	for (struct pool_link *slab = pool->slabs; slab; slab = slab->next)
+		bytes += malloc_usable_size(slab);
+	return bytes;
+}
+
+static void ten_thousand_idle_peers_cost_little(void **state)
+{
+	/* Just after they grow, each table has two slots per connection and the heap 1.5. */
+	assert_true(roundup(sizeof(struct conn), 16) + 6 * sizeof(void *) <= IDLE_CONN_BYTES);
+	sim_end();
+	sim_begin(1, 1 + CROWD);
+	node_start(A, false);
+	for (size_t i = 1; i <= CROWD; i++) {
+		node_start(&sim.nodes[i], false);
+		stream_establish(&sim.nodes[i], A, 0);
+		node_kill(&sim.nodes[i]);
+	}
+
+	const struct rudp *rudp = A->rudp;
+	size_t bytes = pool_bytes(&rudp->conns) + pool_bytes(&rudp->flights) +
+		       pool_bytes(&rudp->runs) + pool_bytes(&rudp->backlogs) +
+		       pool_bytes(&rudp->helds) + malloc_usable_size(rudp->timers) +
+		       malloc_usable_size(rudp->by_id.buckets) +
+		       malloc_usable_size(rudp->by_addr.buckets);
+	uint64_t packets = stats_of(A)->packets_sent;
+
+	print_message("%d peers: %zu bytes, %zu each\n", CROWD, bytes, bytes / CROWD);
+	assert_in_range(bytes / CROWD, sizeof(struct conn), IDLE_CONN_BYTES);
+	sim_run(2 * SIM_TIMEOUT);
+	assert_int_equal(rudp->by_id.count, CROWD);
+	assert_int_equal(rudp->timer_count, 0);
+	assert_int_equal(stats_of(A)->packets_sent, packets);
+
+	/* The sweep reaches them all. */
+	for (struct stream *s = LIST_FIRST(&A->streams); s; s = LIST_NEXT(s, entry))
+		s->conn->awaited = 1;
+	SIM_AWAIT(!rudp->by_id.count, 2 * SEC);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		SIM_TEST(ping_pong_is_one_packet_each_way),
+		SIM_TEST(confirmation_goes_with_the_next_run),
+		SIM_TEST(other_data_is_acknowledged_after_a_delay),
+		SIM_TEST(a_burst_of_tiny_messages_takes_two_calls),
+		SIM_TEST(a_burst_of_pages_takes_six_calls),
+		SIM_TEST(a_mebibyte_goes_in_full_batches_even_after_idling),
+		SIM_TEST(a_batch_of_many_pieces_stays_within_the_iovec_limit),
+		SIM_TEST(a_lost_packet_is_resent_alone_without_a_timeout),
+		SIM_TEST(a_lost_tail_and_its_lost_resends_are_found_by_probes),
+		SIM_TEST(a_silent_peer_gets_probes_and_no_resends),
+		SIM_TEST(an_ack_that_waited_for_us_forestalls_the_probe),
+		SIM_TEST(sequence_numbers_wrap_around),
+		SIM_TEST(datagrams_fit_the_smaller_side),
+		SIM_TEST(the_path_may_shrink_under_packets_in_flight),
+		SIM_TEST(the_path_may_shrink_without_icmp),
+		SIM_TEST(a_packet_in_more_pieces_than_the_queue_holds_arrives),
+		SIM_TEST(a_path_that_the_kernel_knows_costs_no_resend),
+		SIM_TEST(a_path_that_carries_only_probes_times_out),
+		SIM_TEST(a_steady_load_allocates_nothing),
+		SIM_TEST(lack_of_memory_is_reported_or_survived),
+		SIM_TEST(ten_thousand_idle_peers_cost_little),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
