@@ -117,7 +117,7 @@ struct usd_device;
 int usd_open(const struct usd_device_attrs *attrs, enum usd_driver driver,
 	     struct usd_device **device);
 
-/* Returns -EBUSY while a queue is open. */
+/* Returns -EBUSY while a queue is open or memory is registered. */
 int usd_close(struct usd_device *device);
 
 /*
@@ -145,6 +145,8 @@ enum usd_queue_flags {
 	 * batch may come as if it were one datagram. That is cheaper to receive.
 	 */
 	USD_QUEUE_UNCUT = 1 << 2,
+	/* The caller will post its own buffers if can_post comes true. Not with batches. */
+	USD_QUEUE_POSTING = 1 << 3,
 };
 
 struct usd_queue_params {
@@ -162,6 +164,7 @@ struct usd_queue_info {
 	uint32_t max_segments;	/* datagrams that one usd_tx may be cut into */
 	uint32_t recv_capacity; /* full-sized datagrams that can wait unread without loss */
 	bool recv_is_syscall;	/* an idle usd_recv() enters the kernel */
+	bool can_post;		/* the zero-copy calls below work on it */
 };
 
 struct usd_queue_stats {
@@ -251,6 +254,70 @@ int usd_queue_fds(const struct usd_queue *queue, int fds[USD_QUEUE_MAX_FDS]);
  * next usd_recv() looks everywhere a datagram can be.
  */
 int usd_queue_arm(struct usd_queue *queue);
+
+/*
+ * Zero copy: the device reads and writes the caller's registered memory. These queue
+ * calls need can_post; such a queue still takes usd_send(), but receives only into
+ * posted buffers until usd_recall_recvs(). A buffer is the queue's from its post
+ * until a poll returns its context, or the queue closes.
+ */
+
+struct usd_memory;
+
+bool usd_can_register(const struct usd_device *device);
+
+/*
+ * Pin memory for all of @device's queues. It has to stay mapped until it is deregistered.
+ * Returns -ENOMEM past the locked-memory limit, and -EFAULT if it is not writable.
+ */
+int usd_register(struct usd_device *device, void *start, size_t length, struct usd_memory **memory);
+void usd_deregister(struct usd_memory *memory);
+
+#define USD_HEADROOM 42
+#define USD_POST_MAX_IOV 4
+
+/*
+ * Post one datagram. The USD_HEADROOM bytes before @payload are registered too, and
+ * are the queue's for headers, which saves a descriptor; the iovec form needs none.
+ * Returns 0, -EAGAIN when the queue is full for now, or an error of usd_send().
+ */
+int usd_post_send(struct usd_queue *queue, void *payload, size_t length, struct usd_addr to,
+		  void *context);
+int usd_post_sendv(struct usd_queue *queue, const struct iovec *iov, size_t count,
+		   struct usd_addr to, void *context);
+
+/* Returns 1 and the context of the oldest posted send once its buffer is free, else 0. */
+int usd_poll_send(struct usd_queue *queue, void **context);
+
+/*
+ * Post a buffer for one datagram, with headroom as above. Returns 0, or -EAGAIN when the
+ * queue is full. A datagram that finds no buffer is lost. Its padding may be written too.
+ */
+int usd_post_recv(struct usd_queue *queue, void *payload, size_t length, void *context);
+int usd_post_recvv(struct usd_queue *queue, const struct iovec *iov, size_t count, void *context);
+
+struct usd_arrival {
+	void *context;
+	uint32_t length; /* of the datagram */
+	/* 0; EMSGSIZE if the datagram was cut; ECANCELED for a recalled buffer, with none */
+	int error;
+	struct usd_addr from;
+	uint32_t room;	    /* with EMSGSIZE: the bytes that the buffer took */
+	uint32_t iov_count; /* with ECANCELED: the buffer, as far as a datagram could fill it */
+	struct iovec iov[USD_POST_MAX_IOV];
+};
+
+/*
+ * Returns 1 and an arrival, 0, or -ENODEV. -EXDEV means that the kernel holds a datagram,
+ * from this host for instance, which only usd_recv() can deliver.
+ */
+int usd_poll_recv(struct usd_queue *queue, struct usd_arrival *arrival);
+
+/*
+ * End posted receives for good; this may take milliseconds and lose datagrams. Then call
+ * usd_poll_recv() until it returns 0, which gives back every buffer, and use usd_recv().
+ */
+void usd_recall_recvs(struct usd_queue *queue);
 
 #ifdef __cplusplus
 }

@@ -17,7 +17,7 @@ static const struct {
 	const struct usd_driver_ops *ops; /* NULL: not built */
 } drivers[] = {
 	[USD_DRIVER_AUTO] = { "auto", NULL },
-	[USD_DRIVER_VIC] = { "vic", NULL },
+	[USD_DRIVER_VIC] = { "vic", &usd_vic_driver },
 #ifdef HAVE_XDP
 	[USD_DRIVER_XDP] = { "xdp", &usd_xdp_driver },
 #else
@@ -91,10 +91,16 @@ static int start_driver(struct usd_device *device, enum usd_driver driver)
 static int start_best_driver(struct usd_device *device)
 {
 	if (device->attrs.is_vic && device->attrs.ipaddr_be) {
-		if (!start_driver(device, USD_DRIVER_VIC))
+		char cause[USD_REASON_SIZE];
+
+		usd_log_divert(cause);
+
+		int ret = start_driver(device, USD_DRIVER_VIC);
+
+		usd_log_divert(NULL);
+		if (!ret)
 			return 0;
-		usd_warn("%s: using kernel sockets in place of the VIC's queues",
-			 device->attrs.name);
+		usd_warn("using kernel sockets in place of the VIC's queues: %s", cause);
 		device->state = NULL;
 	}
 	return start_driver(device, USD_DRIVER_SOCK);
@@ -131,6 +137,9 @@ int usd_close(struct usd_device *device)
 {
 	if (device->open_queues)
 		return usd_fail(-EBUSY, "cannot close %s while a queue is open on it",
+				device->attrs.name);
+	if (device->registrations)
+		return usd_fail(-EBUSY, "cannot close %s while memory is registered with it",
 				device->attrs.name);
 	usd_resolver_fini(&device->resolver);
 	if (device->driver->close)

@@ -22,6 +22,10 @@ struct usd_driver_ops {
 	/* Allocates a queue that embeds struct usd_queue, and fills all of that. */
 	int (*queue_open)(struct usd_device *device, const struct usd_queue_params *params,
 			  struct usd_queue **queue);
+	/* Optional: for a driver whose queues can post. */
+	int (*register_memory)(struct usd_device *device, void *start, size_t length,
+			       uint32_t *handle);
+	void (*deregister_memory)(struct usd_device *device, uint32_t handle);
 };
 
 struct usd_queue_ops {
@@ -38,6 +42,20 @@ struct usd_queue_ops {
 	void (*close)(struct usd_queue *queue);
 };
 
+struct usd_post_ops {
+	int (*send)(struct usd_queue *queue, void *payload, size_t length, struct usd_addr to,
+		    void *context);
+	int (*sendv)(struct usd_queue *queue, const struct iovec *iov, size_t count,
+		     struct usd_addr to, void *context);
+	int (*recv)(struct usd_queue *queue, void *payload, size_t length, void *context);
+	int (*recvv)(struct usd_queue *queue, const struct iovec *iov, size_t count, void *context);
+	int (*poll_send)(struct usd_queue *queue, void **context);
+	int (*poll_recv)(struct usd_queue *queue, struct usd_arrival *arrival);
+	void (*recall_recvs)(struct usd_queue *queue);
+};
+
+extern const struct usd_post_ops usd_no_post_ops;
+
 struct usd_device {
 	struct usd_device_attrs attrs;
 	enum usd_driver asked_driver;
@@ -46,10 +64,13 @@ struct usd_device {
 	struct usd_routes *routes;
 	struct usd_resolver resolver;
 	atomic_uint open_queues;
+	atomic_uint registrations;
+	atomic_bool has_fallen_back; /* for some queue */
 };
 
 struct usd_queue {
 	const struct usd_queue_ops *ops;
+	const struct usd_post_ops *post_ops; /* a driver sets it only with info.can_post */
 	struct usd_device *device;
 	struct usd_queue_info info;
 };

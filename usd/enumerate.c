@@ -12,6 +12,7 @@
 #include "usd/interface.h"
 #include "usd/log.h"
 #include "usd/netlink.h"
+#include "usd/vic/discover.h"
 
 #define NAME_PREFIX "usnic_"
 
@@ -59,8 +60,7 @@ static void describe_address(struct rtnl_addr *address, struct usd_device_attrs 
 /* Starts the listing, with the VICs whose interfaces are in this network namespace. */
 static int add_vics(struct listing *listing)
 {
-	/* Discovery gives a malloc'ed array: name, ifname, the four limits and the vic fields. */
-	int found = 0;
+	int found = usd_vic_discover(&listing->devices);
 
 	for (int i = 0; i < found; i++) {
 		struct usd_device_attrs vic = listing->devices[i];

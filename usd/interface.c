@@ -5,6 +5,7 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
+#include <string.h>
 #include <sys/ioctl.h>
 
 #include "usd/base.h"
@@ -36,6 +37,14 @@ int usd_interface_mtu(int fd, int ifindex)
 	int ret = ask(fd, ifindex, SIOCGIFMTU, NULL, &request);
 
 	return ret ? ret : request.ifr_mtu;
+}
+
+void usd_interface_mac(int fd, int ifindex, uint8_t mac[USD_MAC_SIZE])
+{
+	struct ifreq request;
+
+	if (!ask(fd, ifindex, SIOCGIFHWADDR, NULL, &request))
+		memcpy(mac, request.ifr_hwaddr.sa_data, USD_MAC_SIZE);
 }
 
 uint32_t usd_interface_speed_mbps(int fd, int ifindex)

@@ -14,6 +14,9 @@ int usd_interface_state(int fd, int ifindex);
 /* Returns the MTU or -ENODEV. */
 int usd_interface_mtu(int fd, int ifindex);
 
+/* Leaves @mac alone if the interface is gone. */
+void usd_interface_mac(int fd, int ifindex, uint8_t mac[6]);
+
 /* 0 when its driver does not say. */
 uint32_t usd_interface_speed_mbps(int fd, int ifindex);
 

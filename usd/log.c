@@ -10,10 +10,18 @@
 #define LINE_SIZE 512
 
 static usd_log_handler *_Atomic log_handler;
+static _Thread_local char *diverted_to;
 
 void usd_set_log_handler(usd_log_handler *handler)
 {
 	log_handler = handler;
+}
+
+void usd_log_divert(char cause[USD_REASON_SIZE])
+{
+	diverted_to = cause;
+	if (cause)
+		cause[0] = '\0';
 }
 
 void usd_log(enum usd_log_level level, const char *format, ...)
@@ -33,7 +41,10 @@ void usd_log(enum usd_log_level level, const char *format, ...)
 	for (char *c = line; *c; c++)
 		if ((unsigned char)*c < ' ' || *c == '\x7f')
 			*c = '?';
-	handler(level, line);
+	if (!diverted_to || level != USD_LOG_WARN)
+		handler(level, line);
+	else if (!diverted_to[0])
+		snprintf(diverted_to, USD_REASON_SIZE, "%.*s", USD_REASON_SIZE - 1, line);
 	errno = saved_errno;
 }
 

@@ -17,6 +17,12 @@ void usd_log(enum usd_log_level level, const char *format, ...)
 /* Warn with "<line>: <what the negative errno @error means>", and return @error. */
 int usd_fail(int error, const char *format, ...) __attribute__((cold, format(printf, 2, 3)));
 
+/*
+ * For an attempt that has a fallback: until called with NULL, this thread's warnings
+ * are not logged, and the first of them is left in @cause.
+ */
+void usd_log_divert(char cause[USD_REASON_SIZE]);
+
 /* For probes: fill @reason, log nothing, and return @error. */
 int usd_refuse(char reason[USD_REASON_SIZE], int error, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));

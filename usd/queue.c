@@ -11,9 +11,14 @@
 
 static int check_params(const struct usd_device_attrs *attrs, const struct usd_queue_params *params)
 {
-	if (params->flags & ~(uint32_t)(USD_QUEUE_BATCHES | USD_QUEUE_ERRORS | USD_QUEUE_UNCUT))
+	const uint32_t known =
+		USD_QUEUE_BATCHES | USD_QUEUE_ERRORS | USD_QUEUE_UNCUT | USD_QUEUE_POSTING;
+
+	if (params->flags & ~known)
 		return usd_fail(-EINVAL, "%s: unknown queue flags in %#x", attrs->name,
 				params->flags);
+	if ((params->flags & USD_QUEUE_POSTING) && (params->flags & USD_QUEUE_BATCHES))
+		return usd_fail(-EINVAL, "%s: a posted buffer cannot take a batch", attrs->name);
 	if (params->send_depth > attrs->max_send_depth ||
 	    params->recv_depth > attrs->max_recv_depth)
 		return usd_fail(-EINVAL, "%s: queue depths of %u and %u exceed its %u and %u",
@@ -22,11 +27,26 @@ static int check_params(const struct usd_device_attrs *attrs, const struct usd_q
 	return 0;
 }
 
-/* A port that is refused to one driver is refused to all. */
-static bool may_fall_back(const struct usd_device *device, int error)
+static int open_or_fall_back(struct usd_device *device, const struct usd_queue_params *params,
+			     struct usd_queue **queue)
 {
-	return device->asked_driver == USD_DRIVER_AUTO && device->driver != &usd_sock_driver &&
-	       error != -EADDRINUSE;
+	char cause[USD_REASON_SIZE];
+
+	usd_log_divert(cause);
+
+	int ret = device->driver->queue_open(device, params, queue);
+
+	usd_log_divert(NULL);
+	if (!ret)
+		return 0;
+	/* What a socket cannot do either, such as take a port in use, is its error to report. */
+	ret = usd_sock_open(device, params, queue);
+	if (!ret)
+		usd_log(atomic_exchange(&device->has_fallen_back, true) ? USD_LOG_INFO :
+									  USD_LOG_WARN,
+			"using a kernel socket in place of a %s queue: %s",
+			usd_driver_name(device->driver->id), cause);
+	return ret;
 }
 
 int usd_queue_open(struct usd_device *device, const struct usd_queue_params *params,
@@ -37,14 +57,14 @@ int usd_queue_open(struct usd_device *device, const struct usd_queue_params *par
 
 	if (ret)
 		return ret;
-	ret = device->driver->queue_open(device, params, &opened);
-	if (ret && may_fall_back(device, ret)) {
-		usd_warn("%s: using a kernel socket in place of a %s queue", device->attrs.name,
-			 usd_driver_name(device->driver->id));
-		ret = usd_sock_open(device, params, &opened);
-	}
+	if (device->asked_driver == USD_DRIVER_AUTO && device->driver != &usd_sock_driver)
+		ret = open_or_fall_back(device, params, &opened);
+	else
+		ret = device->driver->queue_open(device, params, &opened);
 	if (ret)
 		return ret;
+	if (!opened->info.can_post)
+		opened->post_ops = &usd_no_post_ops;
 	device->open_queues++;
 	usd_info("%s: opened %s:%u with the %s driver", device->attrs.name,
 		 usd_ip(opened->info.addr.ipaddr_be).text, ntohs(opened->info.addr.port_be),

@@ -1,0 +1,461 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Receiving. usd_recv() is posted receives too, of buffers that the queue owns. */
+#include <errno.h>
+
+#include "usd/log.h"
+#include "usd/vic/queue.h"
+
+#define MAX_PIECES (USD_POST_MAX_IOV + 1)
+/* The card gives up the pieces that a frame did not need only with the next frame. */
+#define PIECE_SLACK (2 * (uint64_t)USD_POST_MAX_IOV)
+/* How long the socket is read on every idle poll after it had a datagram. */
+#define SOCKET_BUSY_MS 100
+
+/* One receive, as the card sees it. */
+struct receive {
+	void *context;
+	bool has_headroom;
+	size_t count;
+	struct iovec pieces[MAX_PIECES];
+};
+
+/* Filling the ring */
+
+static inline void add_piece(struct vic_receiver *rx, uint64_t at, struct vic_slot slot)
+{
+	rx->slots[at & rx->ring.mask] = slot;
+	rx->ring.descriptors[at & rx->ring.mask] = vic_describe(
+		slot.buffer, slot.piece.length, slot.piece.before ? VIC_RECV_CONTINUES : 0);
+}
+
+static inline void add_in_place(struct vic_receiver *rx, void *payload, size_t length,
+				void *context)
+{
+	uint8_t *frame = (uint8_t *)payload - USD_FRAME_HEADERS;
+	uint16_t size = (uint16_t)(USD_FRAME_HEADERS + MIN(length, VIC_MAX_PAYLOAD));
+
+	add_piece(rx, rx->ring.posted++,
+		  (struct vic_slot){ context, frame, frame, { .length = size } });
+}
+
+/* No piece is empty, and together they hold at most VIC_MAX_PAYLOAD bytes. */
+static inline void add_pieces(struct vic_receiver *rx, const struct iovec *iov, size_t count,
+			      void *context)
+{
+	uint64_t at = rx->ring.posted;
+	uint8_t *frame = (uint8_t *)rx->headers + (at & rx->ring.mask) * VIC_LINE;
+	struct vic_piece piece = { USD_FRAME_HEADERS, .after = (uint8_t)count, .is_headers = true };
+
+	rx->ring.posted = at + 1 + count;
+	add_piece(rx, at, (struct vic_slot){ context, frame, frame, piece });
+	for (size_t i = 0; i < count; i++) {
+		piece = (struct vic_piece){ .length = (uint16_t)iov[i].iov_len,
+					    .offset = (uint16_t)(piece.offset + piece.length),
+					    .after = (uint8_t)(count - 1 - i),
+					    .before = (uint8_t)(i + 1) };
+		add_piece(rx, at + 1 + i,
+			  (struct vic_slot){ context, frame, iov[i].iov_base, piece });
+	}
+}
+
+static inline int ring_doorbell(struct vic_receiver *rx)
+{
+	vic_ring_doorbell(rx->ring.registers, (uint32_t)(rx->ring.posted & rx->ring.mask));
+	return 0;
+}
+
+static int __attribute__((cold, noinline)) refuse_post(const struct vic_queue *queue)
+{
+	if (queue->rx.mode == VIC_RECV_POSTED)
+		return -EAGAIN;
+	return usd_fail(-EINVAL, "%s: a queue takes no more receives once they were recalled",
+			queue->device->name);
+}
+
+int vic_post_recv(struct usd_queue *base, void *payload, size_t length, void *context)
+{
+	struct vic_receiver *rx = &vic_queue_of(base)->rx;
+
+	if (vic_unlikely(rx->ring.posted - rx->next >= rx->capacity))
+		return refuse_post(vic_queue_of(base));
+	add_in_place(rx, payload, length, context);
+	return ring_doorbell(rx);
+}
+
+static inline int post_pieces(struct vic_queue *queue, const struct iovec *iov, size_t count,
+			      void *context)
+{
+	struct vic_receiver *rx = &queue->rx;
+
+	rx->capacity = MIN(rx->capacity, rx->ring.mask - PIECE_SLACK);
+	if (vic_unlikely(rx->ring.posted - rx->next + count >= rx->capacity))
+		return refuse_post(queue);
+	add_pieces(rx, iov, count, context);
+	return ring_doorbell(rx);
+}
+
+static int __attribute__((noinline))
+post_trimmed(struct vic_queue *queue, const struct iovec *iov, size_t count, void *context)
+{
+	struct iovec trimmed[USD_POST_MAX_IOV];
+	size_t used = 0, room = VIC_MAX_PAYLOAD;
+
+	if (count > USD_POST_MAX_IOV)
+		return usd_fail(-EINVAL, "%s: a posted receive has at most %d pieces, not %zu",
+				queue->device->name, USD_POST_MAX_IOV, count);
+	for (size_t i = 0; i < count; i++) {
+		size_t length = MIN(iov[i].iov_len, room);
+
+		if (length)
+			trimmed[used++] = (struct iovec){ iov[i].iov_base, length };
+		room -= length;
+	}
+	return post_pieces(queue, trimmed, used, context);
+}
+
+int vic_post_recvv(struct usd_queue *base, const struct iovec *iov, size_t count, void *context)
+{
+	if (vic_unlikely(count != 1 || iov->iov_len - 1 >= VIC_MAX_PAYLOAD))
+		return post_trimmed(vic_queue_of(base), iov, count, context);
+	return post_pieces(vic_queue_of(base), iov, 1, context);
+}
+
+/* Read the receive that descriptor *@at is part of, and step past it. */
+static struct receive read_receive(const struct vic_slot *slots, uint64_t mask, uint64_t *at)
+{
+	*at -= slots[*at & mask].piece.before;
+
+	const struct vic_slot *first = &slots[*at & mask];
+	struct receive receive = { .context = first->context,
+				   .has_headroom = !first->piece.is_headers,
+				   .count = first->piece.after + 1U };
+
+	for (size_t i = 0; i < receive.count; i++) {
+		const struct vic_slot *slot = &slots[(*at)++ & mask];
+
+		receive.pieces[i] = (struct iovec){ slot->buffer, slot->piece.length };
+	}
+	return receive;
+}
+
+static struct receive take_oldest(struct vic_receiver *rx)
+{
+	return read_receive(rx->slots, rx->ring.mask, &rx->next);
+}
+
+static struct iovec payload_in_place(const struct receive *receive)
+{
+	return (struct iovec){ (char *)receive->pieces[0].iov_base + USD_FRAME_HEADERS,
+			       receive->pieces[0].iov_len - USD_FRAME_HEADERS };
+}
+
+static void add_again(struct vic_receiver *rx, const struct receive *receive)
+{
+	struct iovec payload = payload_in_place(receive);
+
+	if (receive->has_headroom)
+		add_in_place(rx, payload.iov_base, payload.iov_len, receive->context);
+	else
+		add_pieces(rx, receive->pieces + 1, receive->count - 1, receive->context);
+}
+
+void vic_rewind_recvs(struct vic_receiver *rx)
+{
+	struct vic_slot *old = rx->slots;
+	uint64_t at = rx->next, end = rx->ring.posted;
+
+	rx->slots = rx->old_slots;
+	rx->old_slots = old;
+	rx->next = rx->ring.posted = 0;
+	while (at < end) {
+		struct receive receive = read_receive(old, rx->ring.mask, &at);
+
+		add_again(rx, &receive);
+	}
+}
+
+/* Completions */
+
+static void __attribute__((cold, noinline))
+note_stray(struct vic_queue *queue, struct vic_completion done)
+{
+	struct vic_receiver *rx = &queue->rx;
+	uint64_t ahead = (vic_done_index(done) - rx->next) & rx->ring.mask;
+
+	queue->stats.rx_malformed++;
+	if (queue->is_confused || !vic_done_is_recv(done) ||
+	    vic_done_queue(done) != rx->ring.index || vic_done_index(done) > rx->ring.mask ||
+	    ahead >= rx->ring.posted - rx->next)
+		return;
+	queue->is_confused = true;
+	usd_warn("%s: the card skipped %u receive buffers, so the queue starts again",
+		 queue->device->name, (unsigned int)ahead);
+}
+
+static inline bool is_expected(const struct vic_receiver *rx, struct vic_completion done)
+{
+	const uint32_t fields = VIC_DONE_INDEX | VIC_MAX_QUEUE_INDEX << VIC_DONE_QUEUE_SHIFT;
+
+	return (done.origin & fields) ==
+		       ((rx->next & rx->ring.mask) | rx->ring.index << VIC_DONE_QUEUE_SHIFT) &&
+	       vic_done_is_recv(done) && rx->next != rx->ring.posted;
+}
+
+struct headers {
+	uint8_t macs[2 * USD_MAC_SIZE];
+	uint32_t kind; /* Ethernet type, IP version and header length, TOS */
+	uint16_t ip_length;
+	uint8_t ip_unread[8];
+	uint32_t from_ip;
+	uint32_t to_ip;
+	uint16_t from_port;
+	uint16_t to_port;
+	uint16_t udp_length;
+} __attribute__((packed, may_alias));
+
+/* The usual frame: no IP options, lengths that agree, and an ordinary sender. */
+static inline bool accept_usual(struct vic_queue *queue, const struct vic_slot *slot,
+				struct vic_completion done, struct usd_arrival *arrival)
+{
+	const uint32_t plain_ipv4 = 0x450008, but_tos = 0xffffff, loopback = 127, multicast = 224;
+	const struct headers *headers = (const struct headers *)slot->frame;
+	uint32_t ip_length = ntohs(headers->ip_length), network = headers->from_ip & 0xff;
+	uint32_t bytes = vic_done_bytes(done);
+
+	if (vic_unlikely(!vic_done_is_verified(done) || bytes > slot->piece.length ||
+			 (headers->kind & but_tos) != plain_ipv4 ||
+			 ip_length + USD_ETHERNET_HEADER > slot->piece.offset + bytes ||
+			 ip_length < USD_IP_UDP_HEADERS ||
+			 ntohs(headers->udp_length) + 20U != ip_length ||
+			 headers->to_port != queue->base.info.addr.port_be ||
+			 network - 1 >= multicast - 1 || network == loopback))
+		return false;
+	arrival->context = slot->context;
+	arrival->length = ip_length - USD_IP_UDP_HEADERS;
+	arrival->error = 0;
+	arrival->from.ipaddr_be = headers->from_ip;
+	arrival->from.port_be = headers->from_port;
+	queue->rx.next += 1U + slot->piece.after;
+	queue->stats.rx_datagrams++;
+	return true;
+}
+
+/* A frame that is not for the caller costs it no receive: the buffer goes back on the ring. */
+static bool __attribute__((cold, noinline))
+accept_unusual(struct vic_queue *queue, struct vic_completion done, struct usd_arrival *arrival)
+{
+	struct vic_receiver *rx = &queue->rx;
+	struct vic_piece last = rx->slots[rx->next & rx->ring.mask].piece;
+	size_t length =
+		vic_done_bytes(done) <= last.length ? last.offset + vic_done_bytes(done) : SIZE_MAX;
+	struct receive receive = take_oldest(rx);
+
+	if (vic_judge_frame(queue, done, receive.pieces, receive.count, length, arrival)) {
+		arrival->context = receive.context;
+		return true;
+	}
+	add_again(rx, &receive);
+	ring_doorbell(rx);
+	return false;
+}
+
+/* Take completions up to the end of one frame. Returns false if there is none for the caller. */
+static inline __attribute__((always_inline)) bool take_frame(struct vic_queue *queue,
+							     struct usd_arrival *arrival)
+{
+	struct vic_receiver *rx = &queue->rx;
+
+	while (vic_ring_has_completion(&rx->ring)) {
+		struct vic_completion done = vic_ring_take_completion(&rx->ring);
+		const struct vic_slot *slot = &rx->slots[rx->next & rx->ring.mask];
+
+		if (vic_unlikely(!is_expected(rx, done))) {
+			note_stray(queue, done);
+			break;
+		}
+		if (done.origin & VIC_DONE_END)
+			return accept_usual(queue, slot, done, arrival) ||
+			       accept_unusual(queue, done, arrival);
+		if (vic_unlikely(!slot->piece.after)) /* the news that it was cut has yet to come */
+			break;
+		rx->next++;
+	}
+	return false;
+}
+
+/* The socket costs a system call, so it is read once a clock tick unless it is in use. */
+static int read_socket(struct vic_queue *queue, struct usd_rx *rx, unsigned int max)
+{
+	if (queue->card == VIC_GONE_FOR_GOOD)
+		return -ENODEV;
+	if (queue->card == VIC_ATTACHED && !queue->socket_is_due &&
+	    queue->tended_ms >= queue->socket_busy_ms)
+		return 0;
+	queue->socket_is_due = false;
+
+	int count = queue->socket->ops->recv(queue->socket, rx, max);
+
+	if (count > 0)
+		queue->socket_busy_ms = queue->tended_ms + SOCKET_BUSY_MS;
+	return count;
+}
+
+/* Copies */
+
+int vic_start_copying(struct vic_queue *queue)
+{
+	struct vic_receiver *rx = &queue->rx;
+	int ret = vic_memory_alloc(queue->device, rx->copy_count * queue->stride, &rx->copies);
+
+	rx->mode = VIC_RECV_COPYING;
+	for (size_t i = 0; !ret && i < rx->copy_count; i++) {
+		char *payload = rx->copies.start + i * queue->stride + VIC_LINE;
+
+		add_in_place(rx, payload, queue->stride - VIC_LINE, payload);
+	}
+	return ret;
+}
+
+static void take_back_lent(struct vic_queue *queue)
+{
+	struct vic_receiver *rx = &queue->rx;
+
+	for (uint32_t i = 0; i < rx->lent_count; i++)
+		add_in_place(rx, rx->lent[i], queue->stride - VIC_LINE, rx->lent[i]);
+	rx->lent_count = 0;
+	ring_doorbell(rx);
+}
+
+static int lend_frames(struct vic_queue *queue, struct usd_rx *out, unsigned int max)
+{
+	struct vic_receiver *rx = &queue->rx;
+	struct usd_arrival arrival;
+	unsigned int count = 0;
+
+	for (int i = 0; i < VIC_RECV_BATCH && count < max && vic_ring_has_completion(&rx->ring);
+	     i++) {
+		if (!take_frame(queue, &arrival))
+			continue;
+		rx->lent[rx->lent_count++] = arrival.context;
+		if (vic_unlikely(arrival.error)) { /* longer than our MTU */
+			queue->stats.rx_datagrams--;
+			queue->stats.rx_malformed++;
+			continue;
+		}
+		out[count++] = (struct usd_rx){ .data = arrival.context,
+						.length = arrival.length,
+						.from = arrival.from };
+	}
+	return (int)count;
+}
+
+int vic_recv(struct usd_queue *base, struct usd_rx *out, unsigned int max)
+{
+	struct vic_queue *queue = vic_queue_of(base);
+	struct vic_receiver *rx = &queue->rx;
+
+	if (vic_unlikely(rx->mode != VIC_RECV_COPYING))
+		return usd_fail(-EBUSY, "%s: recall a queue's posted receives before usd_recv()",
+				queue->device->name);
+	if (vic_unlikely(rx->has_early)) {
+		rx->has_early = false;
+		*out = rx->early;
+		return 1;
+	}
+	if (rx->lent_count)
+		take_back_lent(queue);
+	vic_tend(queue);
+
+	/* When it is due the socket goes first, so that a busy ring cannot starve it. */
+	bool socket_first = queue->socket_is_due && queue->card == VIC_ATTACHED;
+	int count = socket_first ? read_socket(queue, out, max) : 0;
+
+	if (!count)
+		count = lend_frames(queue, out, max);
+	return count || socket_first ? count : read_socket(queue, out, max);
+}
+
+/* Posted receives */
+
+void vic_recall_recvs(struct usd_queue *base)
+{
+	struct vic_queue *queue = vic_queue_of(base);
+
+	if (queue->rx.mode != VIC_RECV_POSTED)
+		return;
+	/* Nothing short of a new QP is known to take buffers back from the card. */
+	vic_drain_and_detach(queue);
+	queue->rx.mode = VIC_RECV_RETURNING;
+	queue->rx.capacity = 0;
+}
+
+static void finish_returning(struct vic_queue *queue)
+{
+	if (queue->card == VIC_GONE_FOR_GOOD) {
+		queue->rx.mode = VIC_RECV_COPYING;
+	} else if (vic_start_copying(queue)) {
+		usd_warn("%s: using a kernel socket in place of the card", queue->device->name);
+		queue->attach_ms = UINT64_MAX;
+	} else {
+		queue->attach_ms = queue->check_ms = 0;
+		vic_tend_now(queue, usd_coarse_ms());
+	}
+}
+
+static int return_receive(struct vic_queue *queue, struct usd_arrival *arrival)
+{
+	struct vic_receiver *rx = &queue->rx;
+
+	/* The card has stopped, so these end. */
+	while (vic_ring_has_completion(&rx->ring))
+		if (take_frame(queue, arrival))
+			return 1;
+	if (rx->next == rx->ring.posted) {
+		finish_returning(queue);
+		return 0;
+	}
+
+	struct receive receive = take_oldest(rx);
+
+	*arrival = (struct usd_arrival){ .context = receive.context, .error = ECANCELED };
+	if (receive.has_headroom)
+		arrival->iov[arrival->iov_count++] = payload_in_place(&receive);
+	for (size_t i = 1; i < receive.count; i++)
+		arrival->iov[arrival->iov_count++] = receive.pieces[i];
+	return 1;
+}
+
+static int __attribute__((noinline)) poll_idle(struct vic_queue *queue, struct usd_arrival *arrival)
+{
+	struct vic_receiver *rx = &queue->rx;
+
+	if (vic_unlikely(rx->mode != VIC_RECV_POSTED))
+		return rx->mode == VIC_RECV_RETURNING ? return_receive(queue, arrival) : 0;
+	vic_tend(queue);
+	if (rx->next == rx->ring.posted || vic_ring_has_completion(&rx->ring))
+		return 0;
+
+	int count = rx->has_early ? 1 : read_socket(queue, &rx->early, 1);
+
+	if (count <= 0)
+		return count;
+	rx->has_early = queue->card == VIC_ATTACHED || rx->early.error;
+	if (rx->has_early)
+		return -EXDEV;
+
+	/* While the card is away, the buffers are ours to fill. */
+	struct receive receive = take_oldest(rx);
+
+	vic_place_payload(receive.pieces, receive.count, &rx->early, arrival);
+	arrival->context = receive.context;
+	return 1;
+}
+
+int vic_poll_recv(struct usd_queue *base, struct usd_arrival *arrival)
+{
+	struct vic_queue *queue = vic_queue_of(base);
+
+	if (vic_unlikely(queue->rx.mode == VIC_RECV_COPYING))
+		return 0;
+	return take_frame(queue, arrival) ? 1 : poll_idle(queue, arrival);
+}
