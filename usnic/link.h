@@ -40,6 +40,7 @@ struct link_msg {
 	uint32_t length;       /* of all of iov: 1 to LINK_MSG_MAX */
 	uint8_t flags;
 	uint8_t iov_count;
+	uint16_t spare; /* room after the only iovec, into which link_ops.reserve may grow it */
 	struct iovec iov[LINK_MSG_IOVS]; /* none is empty; only iov_count exist */
 };
 
@@ -72,6 +73,13 @@ struct link_ops {
 	 * the link's next poll.
 	 */
 	bool (*send)(struct link_conn *conn, struct link_msg *msg);
+
+	/*
+	 * Optional, and cheaper than send(): a place for the stream's next @length
+	 * bytes, or NULL if there is none at hand. The caller fills it and calls commit().
+	 */
+	void *(*reserve)(struct link_conn *conn, size_t length);
+	void (*commit)(struct link_conn *conn, size_t length);
 
 	/* Start moving what send() queued, short of holding back a burst's later messages. */
 	void (*push)(struct link_conn *conn);

@@ -51,10 +51,16 @@ struct frame {
 	uint64_t words[FRAME_MAX_WORDS];
 };
 
-/* Start a header with no words yet. @kind is a type with its flags. */
+/* @kind is a type with its flags. */
+static inline uint64_t frame_lead(unsigned int kind, unsigned int words, uint64_t payload_length)
+{
+	return kind | words << 8 | payload_length << 16;
+}
+
+/* Start a header with no words yet. */
 static inline void frame_start(struct frame *frame, unsigned int kind, uint64_t payload_length)
 {
-	frame->lead = kind | payload_length << 16;
+	frame->lead = frame_lead(kind, 0, payload_length);
 }
 
 static inline unsigned int frame_type(const struct frame *frame)

@@ -6,6 +6,9 @@
 #include "usnic/util/iov.h"
 
 #define LENT_PIECE MIB
+/* A short message that follows others gets a parcel of this size, for the next ones to share. */
+#define SHARED_PARCEL_SIZE (2 * KIB + 256)
+#define SHORT_MESSAGE 256
 
 struct parcel {
 	struct link_msg msg;
@@ -26,7 +29,9 @@ static struct parcel *parcel_new(struct peer *peer, const struct frame *frame, s
 				 struct shipment *shipment)
 {
 	size_t length = (frame ? frame_header_size(frame) : 0) + extra;
-	size_t size = sizeof(struct parcel) + length;
+	bool holds_message = frame && frame_type(frame) == FRAME_SEND;
+	bool shared = holds_message && !shipment && length <= SHORT_MESSAGE && peer->parcels;
+	size_t size = shared ? SHARED_PARCEL_SIZE : sizeof(struct parcel) + length;
 	struct parcel *parcel = arena_get(peer->ep->arena, size);
 
 	if (unlikely(!parcel))
@@ -34,11 +39,12 @@ static struct parcel *parcel_new(struct peer *peer, const struct frame *frame, s
 	parcel->msg.length = (uint32_t)length;
 	parcel->msg.flags = shipment ? LINK_CONFIRM : 0;
 	parcel->msg.iov_count = frame != NULL;
+	parcel->msg.spare = (uint16_t)(size - sizeof(struct parcel) - length);
 	parcel->msg.iov[0] = (struct iovec){ parcel->bytes, length };
 	parcel->shipment = shipment;
 	parcel->next = NULL;
 	parcel->size = (uint32_t)size;
-	parcel->holds_message = frame && frame_type(frame) == FRAME_SEND;
+	parcel->holds_message = holds_message;
 	if (frame) {
 		parcel->bytes[0] = frame->lead;
 		memcpy(&parcel->bytes[1], frame->words, frame_word_count(frame) * sizeof(uint64_t));

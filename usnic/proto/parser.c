@@ -149,7 +149,8 @@ static inline size_t take_payload(struct peer *peer, const char *data, size_t le
 }
 
 /* The slow way, for a header that the link delivers in pieces. */
-static size_t gather_header(struct peer *peer, const char *data, size_t length)
+static __attribute__((noinline)) size_t gather_header(struct peer *peer, const char *data,
+						      size_t length)
 {
 	struct partial *partial = peer->partial;
 
@@ -196,8 +197,14 @@ static inline size_t take_header(struct peer *peer, const char *data, size_t len
 		memcpy(&frame.words[i], data + (1 + i) * sizeof(uint64_t), sizeof(uint64_t));
 		atomic_signal_fence(memory_order_seq_cst);
 	}
+
+	size_t size = frame_header_size(&frame);
+
+	if (frame_type(&frame) == FRAME_SEND && frame_payload_length(&frame) <= length - size &&
+	    rx_whole_message(peer, &frame, data + size))
+		return size + frame_payload_length(&frame);
 	begin_frame(peer, &frame);
-	return frame_header_size(&frame);
+	return size;
 }
 
 void parser_receive(struct link_conn *conn, const void *data, size_t length)

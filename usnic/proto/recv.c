@@ -326,6 +326,40 @@ bool rx_message(struct peer *peer, const struct frame *frame)
 	return true;
 }
 
+bool rx_whole_message(struct peer *peer, const struct frame *frame, const void *payload)
+{
+	struct proto_ep *ep = peer->ep;
+	struct usnic_cq *cq = ep->base.rx.cq;
+	const struct envelope envelope = { .tag = frame_tag(frame),
+					   .data = frame_cq_data(frame),
+					   .length = frame_payload_length(frame),
+					   .flags = frame_flags(frame) };
+	uint32_t cost = message_cost(envelope.length);
+	struct match_receive *found = match_find_receive(matcher_for(ep->rx, envelope.flags),
+							 envelope.tag, peer_address(peer));
+
+	if (!found)
+		return false;
+
+	struct rx_op *op = container_of(found, struct rx_op, match);
+
+	if (unlikely(cost > peer->granted || op->flags & FI_MULTI_RECV || !op->iov_count ||
+		     envelope.length > op->iov[0].iov_len || ep->closing ||
+		     !ep_side_reports(&ep->base.rx, op->flags) || !cq_reserve(cq)))
+		return false;
+
+	struct fi_cq_tagged_entry entry = entry_for(&envelope, op->context);
+
+	if (envelope.length)
+		memcpy(op->iov[0].iov_base, payload, envelope.length);
+	unpost(ep->rx, op);
+	op_free(ep->rx, op);
+	cntr_count(ep->base.cntrs[EP_CNTR_RECV], false);
+	report_arrival(&ep->base, &entry, peer_address(peer));
+	credit_spend(peer, cost, false);
+	return true;
+}
+
 static struct rx_op *next_pulling(struct peer *peer)
 {
 	struct rx_op *op = STAILQ_FIRST(&peer->pulling);

@@ -35,6 +35,12 @@ void rx_fail_posted(struct rx_queue *rx, link_addr from, struct failure failure)
 /* Fail the receives that @peer's messages had matched, and drop its unfinished messages. */
 void rx_peer_ended(struct peer *peer);
 
+/*
+ * The short way for a SEND frame that is here whole and fits a plain posted receive.
+ * False, with nothing changed, for any other: rx_message() takes those.
+ */
+bool rx_whole_message(struct peer *peer, const struct frame *frame, const void *payload);
+
 /* Frame handlers: false if the frame breaks the protocol. */
 bool rx_message(struct peer *peer, const struct frame *frame);
 bool rx_body(struct peer *peer, const struct frame *frame);

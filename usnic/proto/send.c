@@ -41,8 +41,8 @@ static enum ep_counter counter_of(const struct tx_request *request)
 }
 
 /* Uses or returns the CQ slot that tx_post() reserved. */
-static inline void complete(struct peer *peer, const struct tx_request *request,
-			    struct failure failure)
+static inline __attribute__((always_inline)) void
+complete(struct peer *peer, const struct tx_request *request, struct failure failure)
 {
 	struct proto_ep *ep = peer->ep;
 	struct ep_side *side = &ep->base.tx;
@@ -342,20 +342,59 @@ static void advance_backlog(struct peer *peer)
 	}
 }
 
-/* A small send that is complete once copied needs no tx_op. */
-static inline bool send_at_once(struct peer *peer, const struct tx_request *request)
+static inline char *put_word(char *to, uint64_t word)
+{
+	memcpy(to, &word, sizeof(word));
+	return to + sizeof(word);
+}
+
+/* Write a SEND frame straight into the link's memory, if it has any to offer. */
+static inline bool send_in_place(struct link_conn *conn, const struct tx_request *request)
+{
+	bool tagged = request->kind & FI_TAGGED;
+	bool has_data = request->flags & FI_REMOTE_CQ_DATA;
+	unsigned int words = tagged + has_data;
+	uint64_t lead = frame_lead(FRAME_SEND | label_flags(request), words, request->length);
+	size_t size = (1 + words) * sizeof(lead) + request->length;
+
+	if (request->iov_count != 1 || !conn->ops->reserve)
+		return false;
+
+	char *to = conn->ops->reserve(conn, size);
+
+	if (!to)
+		return false;
+	to = put_word(to, lead);
+	if (tagged)
+		to = put_word(to, request->tag);
+	if (has_data)
+		to = put_word(to, request->data);
+	if (request->length)
+		memcpy(to, request->iov->iov_base, request->length);
+	conn->ops->commit(conn, size);
+	return true;
+}
+
+static __attribute__((noinline)) bool send_copy(struct peer *peer, const struct tx_request *request)
 {
 	struct frame frame;
 
 	frame_start(&frame, FRAME_SEND | label_flags(request), request->length);
 	add_labels(&frame, request);
-	if (unlikely(!parcel_copy(peer, &frame, request->iov, request->iov_count, NULL)))
+	return parcel_copy(peer, &frame, request->iov, request->iov_count, NULL);
+}
+
+/* A small send that is complete once copied needs no tx_op. */
+static inline bool send_at_once(struct peer *peer, const struct tx_request *request)
+{
+	if (!send_in_place(peer->conn, request) && unlikely(!send_copy(peer, request)))
 		return false;
 	peer->credit -= message_cost(request->length);
 	return true;
 }
 
-static int post_op(struct peer *peer, const struct tx_request *request, bool leaves)
+static __attribute__((noinline)) int post_op(struct peer *peer, const struct tx_request *request,
+					     bool leaves)
 {
 	if (peer->queued >= peer->ep->base.tx.size && (!leaves || request->type != FRAME_SEND))
 		return -FI_EAGAIN;

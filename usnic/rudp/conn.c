@@ -35,6 +35,16 @@ static void ask_for_run(struct rudp *rudp)
 		rudp->config.io->wants_run(rudp->config.owner);
 }
 
+static inline void note_unsent(struct conn *conn, struct link_msg *msg)
+{
+	if (conn->flight && !conn->flight->unsent)
+		conn->flight->unsent = msg;
+	if (!conn->ready) {
+		rudp_conn_make_ready(conn);
+		ask_for_run(conn->rudp);
+	}
+}
+
 static bool op_send(struct link_conn *link, struct link_msg *msg)
 {
 	struct conn *conn = container_of(link, struct conn, link);
@@ -48,13 +58,53 @@ static bool op_send(struct link_conn *link, struct link_msg *msg)
 		conn->first_msg = msg;
 	}
 	conn->last_msg = msg;
-	if (conn->flight && !conn->flight->unsent)
-		conn->flight->unsent = msg;
-	if (!conn->ready) {
-		rudp_conn_make_ready(conn);
-		ask_for_run(conn->rudp);
-	}
+	note_unsent(conn, msg);
 	return false;
+}
+
+/* Packets name bytes by their place in the stream, so the last message can grow at any time. */
+static void *op_reserve(struct link_conn *link, size_t length)
+{
+	struct conn *conn = container_of(link, struct conn, link);
+
+	if (!conn->first_msg || conn->last_msg->spare < length)
+		return NULL;
+	return (char *)conn->last_msg->iov[0].iov_base + conn->last_msg->length;
+}
+
+static void op_commit(struct link_conn *link, size_t length)
+{
+	struct conn *conn = container_of(link, struct conn, link);
+	struct link_msg *msg = conn->last_msg;
+
+	msg->length += length;
+	msg->iov[0].iov_len += length;
+	msg->spare -= length;
+	note_unsent(conn, msg);
+}
+
+static __attribute__((noinline)) void push_now(struct conn *conn, bool in_burst)
+{
+	struct rudp *rudp = conn->rudp;
+	uint64_t timer = rudp_timer_next(rudp);
+
+	conn->pushed_in_poll = rudp->polls;
+	if (!rudp_transmit(conn, in_burst) && !conn->doomed)
+		leave_ready(conn);
+	if (conn->ready || rudp_timer_next(rudp) < timer)
+		ask_for_run(rudp);
+}
+
+/* Cheap, and true for most of a burst. Whatever made @conn ready has asked for a run. */
+static bool is_far_from_a_batch(const struct conn *conn)
+{
+	uint32_t packets = conn->rudp->config.max_segments;
+	uint32_t least_batch =
+		MIN(packets * (conn->datagram_size - WIRE_HEADER_SIZE), RUDP_BATCH_BYTES / 4U);
+
+	return conn->flight && conn->first_msg &&
+	       conn->last_msg->cursor + conn->last_msg->length - conn->flight->sent_offset <
+		       least_batch;
 }
 
 static void op_push(struct link_conn *link)
@@ -66,13 +116,9 @@ static void op_push(struct link_conn *link)
 		return;
 
 	bool in_burst = conn->pushed_in_poll == rudp->polls;
-	uint64_t timer = rudp_timer_next(rudp);
 
-	conn->pushed_in_poll = rudp->polls;
-	if (!rudp_transmit(conn, in_burst) && !conn->doomed)
-		leave_ready(conn);
-	if (conn->ready || rudp_timer_next(rudp) < timer)
-		ask_for_run(rudp);
+	if (!in_burst || !is_far_from_a_batch(conn))
+		push_now(conn, in_burst);
 }
 
 static void op_close(struct link_conn *link, bool abort)
@@ -89,6 +135,8 @@ static void op_close(struct link_conn *link, bool abort)
 /* No withdraw(): a message's bytes are read through its iov at each sending. */
 static const struct link_ops conn_ops = {
 	.send = op_send,
+	.reserve = op_reserve,
+	.commit = op_commit,
 	.push = op_push,
 	.close = op_close,
 };

@@ -46,6 +46,8 @@ static void conn_close(struct link_conn *link, bool abort)
 
 static const struct link_ops conn_ops = {
 	.send = shm_tx_send,
+	.reserve = shm_tx_reserve,
+	.commit = shm_tx_commit,
 	.push = conn_push,
 	.withdraw = shm_tx_withdraw,
 	.close = conn_close,

@@ -240,24 +240,36 @@ static __attribute__((noinline)) bool send_or_queue(struct shm_conn *conn, struc
 	return false;
 }
 
-bool shm_tx_send(struct link_conn *link, struct link_msg *msg)
+void *shm_tx_reserve(struct link_conn *link, size_t length)
+{
+	struct shm_tx *tx = &shm_conn_of(link)->tx;
+	size_t cells = shm_inline_cells(length);
+
+	if (unlikely(tx->unwritten || length > INLINE_MAX || cells >= free_cells(tx) ||
+		     cells > cells_before_wrap(tx)))
+		return NULL;
+	return (uint8_t *)cell_at(tx, tx->tail) + SHM_HEADER_SIZE;
+}
+
+void shm_tx_commit(struct link_conn *link, size_t length)
 {
 	struct shm_conn *conn = shm_conn_of(link);
 	struct shm_tx *tx = &conn->tx;
-	size_t length = msg->length;
-	size_t cells = shm_inline_cells(length);
 
-	if (unlikely(tx->unwritten || msg->flags & LINK_CONFIRM || length > INLINE_MAX ||
-		     cells >= free_cells(tx) || cells > cells_before_wrap(tx)))
-		return send_or_queue(conn, msg);
-
-	uint8_t *to = (uint8_t *)cell_at(tx, tx->tail) + SHM_HEADER_SIZE;
-
-	for (unsigned int i = 0; i < msg->iov_count; i++)
-		to = mempcpy(to, msg->iov[i].iov_base, msg->iov[i].iov_len);
-	publish(conn, SHM_INLINE, length, cells, false);
+	publish(conn, SHM_INLINE, length, shm_inline_cells(length), false);
 	if (free_cells(tx) > PREFETCH_CELLS)
 		prefetch_for_write(cell_at(tx, tx->tail + PREFETCH_CELLS));
+}
+
+bool shm_tx_send(struct link_conn *link, struct link_msg *msg)
+{
+	uint8_t *to = msg->flags & LINK_CONFIRM ? NULL : shm_tx_reserve(link, msg->length);
+
+	if (!to)
+		return send_or_queue(shm_conn_of(link), msg);
+	for (unsigned int i = 0; i < msg->iov_count; i++)
+		to = mempcpy(to, msg->iov[i].iov_base, msg->iov[i].iov_len);
+	shm_tx_commit(link, msg->length);
 	return true;
 }
 

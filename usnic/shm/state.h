@@ -171,6 +171,8 @@ void shm_conn_free(struct shm_conn *conn);
 /* send.c */
 
 bool shm_tx_send(struct link_conn *link, struct link_msg *msg);
+void *shm_tx_reserve(struct link_conn *link, size_t length);
+void shm_tx_commit(struct link_conn *link, size_t length);
 void shm_tx_withdraw(struct link_conn *link, struct link_msg *msg);
 /* Take note of what the reader consumed, write more, and return finished messages. */
 bool shm_tx_progress(struct shm_conn *conn);
