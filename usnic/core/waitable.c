@@ -145,9 +145,10 @@ int waitable_wait(struct waitable *waitable, bool (*done)(void *arg), void *arg,
 		.yields = waitable->kind == FI_WAIT_YIELD,
 	};
 
-	if (waitable->kind == FI_WAIT_NONE)
+	/* Applications wait on counters with the default attributes, which costs us nothing. */
+	if (waitable->kind == FI_WAIT_NONE && waitable->fid->fclass != FI_CLASS_CNTR)
 		return log_error(-FI_ENOSYS, CORE,
-				 "cannot block on an object opened with FI_WAIT_NONE");
+				 "cannot block on a queue opened with FI_WAIT_NONE");
 	return poller_wait(waitable->poller, &wait);
 }
 

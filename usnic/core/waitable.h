@@ -67,7 +67,7 @@ static inline void waitable_wake(struct waitable *waitable)
 /* The clock_now() time that is @timeout ms away; a negative one never comes. */
 uint64_t wait_deadline(int timeout);
 
-/* As poller_wait(). An object opened with FI_WAIT_NONE gives -FI_ENOSYS. */
+/* As poller_wait(). A CQ or EQ opened with FI_WAIT_NONE gives -FI_ENOSYS. */
 int waitable_wait(struct waitable *waitable, bool (*done)(void *arg), void *arg, uint64_t deadline);
 
 /* The descriptor that FI_GETWAIT gives, or a negative error. */

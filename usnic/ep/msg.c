@@ -28,6 +28,7 @@ struct msg_ep {
 	enum msg_state state;
 	struct msg_channel channel; /* registered from MSG_IDLE's end to MSG_ENDED */
 	link_addr peer_name;	    /* the listener's, for a client */
+	link_addr accepted_at;	    /* the listener's too, for an endpoint that took a request */
 	struct peer *listener;	    /* a client's connection to it, until it has answered */
 	struct peer *partner;	    /* the connection for data */
 	struct failure lost;	    /* why the client of a taken request is gone, if it is */
@@ -295,9 +296,15 @@ static int msg_shutdown(struct fid_ep *fid, uint64_t flags)
 	if (msg_of(ep)->state == MSG_IDLE)
 		return reliable_leave(
 			ep, log_error(-FI_ENOTCONN, EP_CTRL, "the endpoint was never connected"));
+
+	bool was_connected = msg_of(ep)->state == MSG_CONNECTED;
+
 	end(msg_of(ep));
 	proto_ep_disconnect(ep);
 	flush_receives(msg_of(ep));
+	/* When both ends call this at once, each still expects its event. */
+	if (was_connected)
+		report_event(msg_of(ep), FI_SHUTDOWN, NULL, 0);
 	return reliable_leave(ep, 0);
 }
 
@@ -315,8 +322,12 @@ static int msg_getpeer(struct fid_ep *fid, void *addr, size_t *size)
 static int msg_getname(struct fid *fid, void *addr, size_t *size)
 {
 	struct proto_ep *ep = reliable_enter(fid);
+	link_addr listener = msg_of(ep)->accepted_at;
 
-	return reliable_leave(ep, reliable_getname(ep, msg_port_bind, addr, size));
+	/* As with sockets, its name is the one that the client connected to. */
+	return reliable_leave(
+		ep, listener ? address_export(ep->base.addr_format, listener, addr, size) :
+			       reliable_getname(ep, msg_port_bind, addr, size));
 }
 
 static int msg_setname(struct fid *fid, void *addr, size_t size)
@@ -396,7 +407,7 @@ static struct fi_ops_cm msg_cm_ops = {
 static int take_request(struct msg_ep *msg, struct fid *handle)
 {
 	struct proto_ep *ep = &msg->ep;
-	uint64_t channel;
+	struct taken_request taken;
 
 	ep->base.name &=
 		~(link_addr)UINT16_MAX; /* the port in the request's info is the listener's */
@@ -406,11 +417,13 @@ static int take_request(struct msg_ep *msg, struct fid *handle)
 	if (!ret)
 		ret = transport_start(ep->transport);
 	if (!ret)
-		ret = passive_take_request(handle, ep->base.name, &msg->peer_name, &channel);
+		ret = passive_take_request(handle, ep->base.name, &taken);
 	if (ret)
 		return ret;
 	msg->state = MSG_TAKEN;
-	msg_port_add_channel(ep->transport, &msg->channel, channel);
+	msg->peer_name = taken.client;
+	msg->accepted_at = taken.listener;
+	msg_port_add_channel(ep->transport, &msg->channel, taken.channel);
 	return 0;
 }
 

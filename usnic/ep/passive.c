@@ -104,15 +104,15 @@ static int answer(struct listener *listener, struct request *request, enum hands
 	return leave(listener, 0);
 }
 
-int passive_take_request(struct fid *handle, link_addr taker, link_addr *client, uint64_t *channel)
+int passive_take_request(struct fid *handle, link_addr taker, struct taken_request *taken)
 {
 	struct listener *listener;
 	struct request *request = enter_request(handle, &listener);
 
 	if (!request)
 		return -FI_EINVAL;
-	*client = request->client;
-	*channel = request->channel;
+	*taken =
+		(struct taken_request){ request->client, listener->ep.base.name, request->channel };
 	return answer(listener, request, STEP_REFER, taker, NULL, 0);
 }
 

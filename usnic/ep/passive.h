@@ -16,10 +16,16 @@ bool passive_is_open(struct fid *handle);
 /* Have that passive endpoint give up its port, and return its address. */
 link_addr passive_give_up(struct fid *handle);
 
+struct taken_request {
+	link_addr client;
+	link_addr listener;
+	uint64_t channel;
+};
+
 /*
  * Use up the connection request @handle, and refer its client to the endpoint at
  * @taker. Returns -FI_EINVAL if it has been answered or its passive endpoint closed.
  */
-int passive_take_request(struct fid *handle, link_addr taker, link_addr *client, uint64_t *channel);
+int passive_take_request(struct fid *handle, link_addr taker, struct taken_request *taken);
 
 #endif

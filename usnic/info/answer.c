@@ -57,7 +57,7 @@ static void fill_domain(struct fi_domain_attr *domain, const struct offer *offer
 	domain->control_progress = OR_DEFAULT(hints->control_progress, FI_PROGRESS_AUTO);
 	domain->data_progress = OR_DEFAULT(hints->data_progress, FI_PROGRESS_MANUAL);
 	domain->resource_mgmt = OR_DEFAULT(hints->resource_mgmt, FI_RM_ENABLED);
-	domain->av_type = OR_DEFAULT(hints->av_type, FI_AV_TABLE);
+	domain->av_type = hints->av_type; /* FI_AV_UNSPEC says that either will do */
 	domain->tclass = hints->tclass;
 }
 
