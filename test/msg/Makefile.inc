@@ -1,0 +1,9 @@
+check_LTLIBRARIES += test/msg/libside.la
+test_msg_libside_la_SOURCES = test/msg/side.c test/msg/side.h
+test_msg_libside_la_LIBADD = test/reliable/libfixture.la
+
+check_PROGRAMS += test/msg/connections test/msg/sharing
+TESTS += test/msg/connections test/msg/sharing
+
+test_msg_connections_LDADD = test/msg/libside.la
+test_msg_sharing_LDADD = test/msg/libside.la

@@ -7,6 +7,7 @@
 #ifndef USNIC_EP_HANDSHAKE_H
 #define USNIC_EP_HANDSHAKE_H
 
+#include "usnic/log.h"
 #include "usnic/proto/parcel.h"
 
 enum handshake_step {
@@ -17,6 +18,14 @@ enum handshake_step {
 	STEP_ACCEPT,	  /* taker to client, with connection data */
 	STEP_READY,	  /* client to taker */
 };
+
+static inline int handshake_check_data(const void *data, size_t size)
+{
+	if (size && !data)
+		return log_error(-FI_EINVAL, EP_CTRL, "%zu bytes of connection data are at NULL",
+				 size);
+	return 0;
+}
 
 static inline void handshake_send(struct peer *peer, enum handshake_step step, uint64_t argument,
 				  const void *data, size_t size)

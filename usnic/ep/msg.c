@@ -72,18 +72,18 @@ static void end(struct msg_ep *msg)
 		msg_port_remove_channel(msg->ep.transport, &msg->channel);
 	msg->state = MSG_ENDED;
 	msg->ep.only_peer = NULL;
+	msg->ep.disconnected = true;
 }
 
 static void flush_receives(struct msg_ep *msg)
 {
-	static const struct failure flushed = { FI_ECANCELED, "the connection has ended" };
-
-	rx_fail_posted(&msg->ep.own_rx, MATCH_ANY_SENDER, flushed);
+	rx_fail_posted(&msg->ep.own_rx, MATCH_ANY_SENDER, connection_ended);
 }
 
 static void give_up(struct msg_ep *msg)
 {
 	end(msg);
+	flush_receives(msg);
 	if (msg->listener)
 		tx_drain(msg->listener);
 	if (msg->partner)
@@ -228,6 +228,8 @@ static int request_connection(struct msg_ep *msg, const void *addr, const void *
 
 	if (msg->state != MSG_IDLE)
 		return log_error(-FI_EOPBADSTATE, EP_CTRL, "an endpoint connects only once");
+	if (handshake_check_data(data, size))
+		return -FI_EINVAL;
 	if (addr ? address_import(ep->base.addr_format, addr, SIZE_MAX, &msg->peer_name) :
 		   !msg->peer_name)
 		return log_error(-FI_EINVAL, EP_CTRL, "the address to connect to is malformed");
@@ -254,6 +256,8 @@ static int accept_connection(struct msg_ep *msg, const void *data, size_t size)
 		return log_error(
 			-FI_EOPBADSTATE, EP_CTRL,
 			"only an endpoint opened on a connection request accepts, and once");
+	if (handshake_check_data(data, size))
+		return -FI_EINVAL;
 
 	int ret = enable(msg);
 
@@ -368,7 +372,7 @@ static void msg_fini(struct msg_ep *msg)
 	proto_ep_disconnect(ep);
 	reliable_fini(ep);
 	if (ep->rx != &ep->own_rx)
-		shared_rx_detach(ep->rx);
+		shared_rx_detach(ep);
 	if (ep->transport)
 		msg_port_release(ep->transport);
 }
@@ -412,12 +416,15 @@ static int take_request(struct msg_ep *msg, struct fid *handle)
 	ep->base.name &=
 		~(link_addr)UINT16_MAX; /* the port in the request's info is the listener's */
 
-	int ret = msg_port_bind(ep);
+	int ret = passive_read_request(handle, &taken);
 
+	/* A port's connection to itself has one end, and both of ours may be in this domain. */
+	if (!ret)
+		ret = msg_port_bind_apart(ep, taken.client);
 	if (!ret)
 		ret = transport_start(ep->transport);
 	if (!ret)
-		ret = passive_take_request(handle, ep->base.name, &taken);
+		ret = passive_take_request(handle, ep->base.name);
 	if (ret)
 		return ret;
 	msg->state = MSG_TAKEN;

@@ -20,7 +20,7 @@ static bool accept_on_channel(struct transport *transport, struct link_conn *con
 {
 	struct msg_port *port = transport->owner;
 
-	/* Both ends of a connection may be in this domain. */
+	/* Clients choose their channels, and two may choose the same. */
 	for (struct table_node *node = table_find(&port->channels, number); node;
 	     node = table_find_from(node->next, number)) {
 		struct msg_channel *channel = container_of(node, struct msg_channel, node);
@@ -31,13 +31,14 @@ static bool accept_on_channel(struct transport *transport, struct link_conn *con
 	return false;
 }
 
-static struct msg_port *find_port(const struct endpoint *ep)
+static struct msg_port *find_port(const struct endpoint *ep, link_addr avoided)
 {
 	struct msg_port *port;
 
 	LIST_FOREACH(port, &ep->domain->msg_ports, entry) {
 		if ((ep->name & UINT16_MAX ? port->transport->name == ep->name :
 					     port->is_default) &&
+		    port->transport->name != avoided &&
 		    !memcmp(port->job_key, ep->job_key, sizeof(port->job_key)))
 			break;
 	}
@@ -68,12 +69,12 @@ static int open_port(const struct endpoint *ep, struct msg_port **opened)
 	return 0;
 }
 
-int msg_port_bind(struct proto_ep *ep)
+int msg_port_bind_apart(struct proto_ep *ep, link_addr avoided)
 {
 	if (ep->transport)
 		return 0;
 
-	struct msg_port *port = find_port(&ep->base);
+	struct msg_port *port = find_port(&ep->base, avoided);
 	int ret = port ? 0 : open_port(&ep->base, &port);
 
 	if (ret)
@@ -82,6 +83,11 @@ int msg_port_bind(struct proto_ep *ep)
 	ep->transport = port->transport;
 	ep->base.name = port->transport->name;
 	return 0;
+}
+
+int msg_port_bind(struct proto_ep *ep)
+{
+	return msg_port_bind_apart(ep, 0);
 }
 
 void msg_port_release(struct transport *transport)

@@ -17,6 +17,9 @@ struct msg_channel {
  */
 int msg_port_bind(struct proto_ep *ep);
 
+/* The same, but a port with the name @avoided will not do. */
+int msg_port_bind_apart(struct proto_ep *ep, link_addr avoided);
+
 /* The endpoint has no peers and no channel left. */
 void msg_port_release(struct transport *transport);
 

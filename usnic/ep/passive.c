@@ -19,6 +19,7 @@
 #include "usnic/log.h"
 
 #define DEFAULT_BACKLOG 4096
+#define SPENT_HANDLES 1024
 
 /* A client's connection to the listener; the application's handle, once it has asked. */
 struct request {
@@ -37,6 +38,9 @@ struct listener {
 	struct table requests; /* by address, so that a stale handle is never dereferenced */
 	size_t pending;	       /* requests not yet answered, known or not */
 	size_t backlog;
+	/* Applications reject requests that they have used; no new one may have that address. */
+	struct request *spent[SPENT_HANDLES];
+	size_t spent_count;
 	LIST_ENTRY(listener) entry;
 };
 
@@ -69,10 +73,17 @@ static void request_free(struct listener *listener, struct request *request)
 		request->peer->user = NULL;
 		tx_drain(request->peer);
 	}
-	if (request->is_known)
-		table_remove(&listener->requests, &request->node);
 	listener->pending--;
-	free(request);
+	if (!request->is_known) {
+		free(request);
+		return;
+	}
+
+	struct request **oldest = &listener->spent[listener->spent_count++ % SPENT_HANDLES];
+
+	table_remove(&listener->requests, &request->node);
+	free(*oldest);
+	*oldest = request;
 }
 
 /* Returns with the guard of its listener held, or NULL. */
@@ -104,7 +115,7 @@ static int answer(struct listener *listener, struct request *request, enum hands
 	return leave(listener, 0);
 }
 
-int passive_take_request(struct fid *handle, link_addr taker, struct taken_request *taken)
+int passive_read_request(struct fid *handle, struct taken_request *taken)
 {
 	struct listener *listener;
 	struct request *request = enter_request(handle, &listener);
@@ -113,11 +124,22 @@ int passive_take_request(struct fid *handle, link_addr taker, struct taken_reque
 		return -FI_EINVAL;
 	*taken =
 		(struct taken_request){ request->client, listener->ep.base.name, request->channel };
-	return answer(listener, request, STEP_REFER, taker, NULL, 0);
+	return leave(listener, 0);
+}
+
+int passive_take_request(struct fid *handle, link_addr taker)
+{
+	struct listener *listener;
+	struct request *request = enter_request(handle, &listener);
+
+	return request ? answer(listener, request, STEP_REFER, taker, NULL, 0) : -FI_EINVAL;
 }
 
 static int passive_reject(struct fid_pep *fid, struct fid *handle, const void *data, size_t size)
 {
+	if (handshake_check_data(data, size))
+		return -FI_EINVAL;
+
 	struct listener *listener;
 	struct request *request = enter_request(handle, &listener);
 
@@ -161,6 +183,7 @@ static bool accept_client(struct transport *transport, struct link_conn *conn, l
 		.channel = channel,
 	};
 	peer->user = request;
+	peer_watch(peer);
 	listener->pending++;
 	return true;
 }
@@ -347,6 +370,8 @@ static int passive_close(struct fid *fid)
 	leave(listener, 0);
 	fi_close(&base->domain->fid.fid);
 	table_fini(&listener->requests);
+	for (size_t i = 0; i < SPENT_HANDLES; i++)
+		free(listener->spent[i]);
 	fi_freeinfo(listener->info);
 	free(listener);
 	return 0;

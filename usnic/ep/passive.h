@@ -22,10 +22,10 @@ struct taken_request {
 	uint64_t channel;
 };
 
-/*
- * Use up the connection request @handle, and refer its client to the endpoint at
- * @taker. Returns -FI_EINVAL if it has been answered or its passive endpoint closed.
- */
-int passive_take_request(struct fid *handle, link_addr taker, struct taken_request *taken);
+/* These two return -FI_EINVAL if the request has been answered or its passive endpoint closed. */
+int passive_read_request(struct fid *handle, struct taken_request *taken);
+
+/* Use up the request, and refer its client to the endpoint at @taker. */
+int passive_take_request(struct fid *handle, link_addr taker);
 
 #endif

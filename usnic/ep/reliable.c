@@ -126,6 +126,16 @@ static int name_sender(struct proto_ep *ep, fi_addr_t from, struct rx_request *r
 	return 0;
 }
 
+/* What arrived before the end can still be received; nothing else ever will be. */
+static int __attribute__((cold))
+post_too_late(struct proto_ep *ep, const struct rx_request *request)
+{
+	int ret = rx_post(ep->rx, request);
+
+	rx_fail_posted(ep->rx, MATCH_ANY_SENDER, connection_ended);
+	return ret;
+}
+
 ssize_t reliable_post_rx(struct fid_ep *fid, fi_addr_t from, struct rx_request *request)
 {
 	struct proto_ep *ep = reliable_enter(&fid->fid);
@@ -137,6 +147,8 @@ ssize_t reliable_post_rx(struct fid_ep *fid, fi_addr_t from, struct rx_request *
 		return reliable_leave(ep, ret);
 	if (unlikely(request->flags & PROBE_FLAGS))
 		return reliable_leave(ep, rx_probe(ep->rx, request));
+	if (unlikely(ep->disconnected))
+		return reliable_leave(ep, post_too_late(ep, request));
 	/* Only a shared context has a fixed depth. */
 	if (unlikely(ep->rx->posted >= ep->base.rx.size) && fid->fid.fclass == FI_CLASS_SRX_CTX)
 		return reliable_leave(ep, -FI_EAGAIN);

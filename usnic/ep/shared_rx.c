@@ -15,8 +15,7 @@
 
 struct shared_rx {
 	struct proto_ep ep;
-	size_t users;
-	bool has_own_cq;
+	LIST_HEAD(, proto_ep) users;
 };
 
 static struct fi_ops shared_rx_fid_ops;
@@ -45,28 +44,36 @@ int shared_rx_attach(struct proto_ep *ep, struct fid *fid)
 	ep->rx = &shared->ep.own_rx;
 	for (struct peer *peer = peer_next(ep, NULL); peer; peer = peer_next(ep, peer))
 		credit_join(peer);
-	shared->users++;
+	LIST_INSERT_HEAD(&shared->users, ep, sharing);
 	return 0;
+}
+
+/* Receives that meet no message complete on the context's CQ, or else on some user's. */
+static void choose_reporter(struct shared_rx *shared)
+{
+	struct endpoint **reporter = &shared->ep.own_rx.reporter;
+	struct proto_ep *user;
+
+	*reporter = &shared->ep.base;
+	LIST_FOREACH(user, &shared->users, sharing) {
+		if ((*reporter)->rx.cq)
+			break;
+		if (user->base.enabled && user->base.rx.cq)
+			*reporter = &user->base;
+	}
 }
 
 void shared_rx_enabled(struct proto_ep *ep)
 {
-	struct shared_rx *shared = owner_of(ep->rx);
-
-	if (!shared->has_own_cq && !shared->ep.base.rx.cq && ep->base.rx.cq)
-		endpoint_bind(&shared->ep.base, &ep->base.rx.cq->fid.fid, FI_RECV);
+	if (!ep->rx->reporter->rx.cq)
+		choose_reporter(owner_of(ep->rx));
 }
 
-/* An adopted CQ goes with the last endpoint, so that applications can close it then. */
-void shared_rx_detach(struct rx_queue *rx)
+void shared_rx_detach(struct proto_ep *ep)
 {
-	struct shared_rx *shared = owner_of(rx);
-	struct ep_side *side = &shared->ep.base.rx;
-
-	if (!--shared->users && !shared->has_own_cq && side->cq) {
-		side->cq->wait.users--;
-		side->cq = NULL;
-	}
+	LIST_REMOVE(ep, sharing);
+	if (ep->rx->reporter == &ep->base)
+		choose_reporter(owner_of(ep->rx));
 }
 
 static int shared_rx_bind(struct fid *fid, struct fid *bound, uint64_t flags)
@@ -74,8 +81,7 @@ static int shared_rx_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	struct proto_ep *ep = reliable_enter(fid);
 	int ret = endpoint_bind(&ep->base, bound, flags);
 
-	if (!ret && bound->fclass == FI_CLASS_CQ)
-		owner_of(ep->rx)->has_own_cq = true;
+	choose_reporter(owner_of(ep->rx));
 	return reliable_leave(ep, ret);
 }
 
@@ -92,7 +98,7 @@ static int shared_rx_close(struct fid *fid)
 	struct proto_ep *ep = reliable_enter(fid);
 	struct shared_rx *shared = owner_of(ep->rx);
 
-	if (shared->users)
+	if (!LIST_EMPTY(&shared->users))
 		return reliable_leave(ep,
 				      log_error(-FI_EBUSY, EP_CTRL,
 						"endpoints still use the shared receive context"));

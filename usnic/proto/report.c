@@ -5,6 +5,8 @@
 
 #include "usnic/address.h"
 
+const struct failure connection_ended = { FI_ECANCELED, "the connection has ended" };
+
 struct failure peer_failure(const struct peer *peer)
 {
 	static const struct failure failures[] = {
@@ -17,7 +19,7 @@ struct failure peer_failure(const struct peer *peer)
 		[LINK_BROKEN] = { FI_ECONNABORTED, "the connection was broken off" },
 	};
 
-	return failures[peer->end];
+	return peer->ep->disconnected ? connection_ended : failures[peer->end];
 }
 
 struct failure status_failure(enum frame_status status)

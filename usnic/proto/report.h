@@ -11,6 +11,9 @@ struct failure {
 	const char *cause;
 };
 
+/* For what a MSG endpoint still has, or is given, once it is disconnected. */
+extern const struct failure connection_ended;
+
 /* What the end of @peer's connection means for its operations. */
 struct failure peer_failure(const struct peer *peer);
 

@@ -119,7 +119,9 @@ struct proto_ep {
 	uint64_t last_id;
 	size_t queued;
 	bool watches_peers; /* receives name their senders, so a peer's death is news */
+	bool disconnected;  /* a MSG endpoint whose connection, or attempt at one, is over */
 	bool closing;	    /* fi_close() is under way: report nothing */
+	LIST_ENTRY(proto_ep) sharing; /* among the users of a shared receive context */
 	struct proto_stats stats;
 	struct rx_queue own_rx;
 };
