@@ -29,8 +29,13 @@ start_pingpong_test() {
 
 # pingpong_side HOST DRIVER FI_PINGPONG_ARGUMENT...
 pingpong_side() {
-	on-host "$1" "${stock[@]}" "${library[@]}" FI_USNIC_DRIVER="$2" FI_PROVIDER="$provider" \
-		fi_pingpong -p "$provider" -c -v "${@:3}" &>"host$1.log"
+	local allowed=$provider
+
+	# Without the layers, none can pass for usnic. -v would tell too, but logs every byte.
+	[[ $provider != usnic ]] || allowed=^ofi_rxm,ofi_rxd
+	on-host "$1" "${stock[@]}" "${library[@]}" FI_USNIC_DRIVER="$2" FI_PROVIDER="$allowed" \
+		FI_LOG_LEVEL=info FI_LOG_PROV=usnic \
+		fi_pingpong -p "$provider" -c "${@:3}" &>"host$1.log"
 }
 
 # pingpong SERVER_DRIVER CLIENT_DRIVER FI_PINGPONG_ARGUMENT...: the server is host 1.
@@ -45,8 +50,8 @@ pingpong() {
 	pingpong_side 2 "$2" -P "$port" "${@:3}" 10.77.0.1 ||
 		fail "the client failed:"$'\n'"$(tail -n 20 host2.log host1.log)"
 	wait "$server" || fail "the server failed:"$'\n'"$(tail -n 20 host1.log)"
-	expect_match "^ *prov_name: $provider\$" host1.log
-	expect_match "^ *prov_name: $provider\$" host2.log
+	expect_match "10.77.0.1:[0-9]+ on $1: " host1.log
+	expect_match "10.77.0.2:[0-9]+ on $2: " host2.log
 }
 
 # without_and_with_loss COMMAND...
