@@ -61,6 +61,7 @@
 	case FI_MSWAP:                \
 		return (TYPE)((y & c) | (x & ~c));
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): CASES is a list of case labels */
 #define DEFINE_APPLY(name, TYPE, CASES)                                              \
 	static TYPE combine_##name(unsigned int op, TYPE x, TYPE y, TYPE c)          \
 	{                                                                            \
@@ -84,6 +85,7 @@
 			memcpy(target + at, &x, sizeof(x));                          \
 		}                                                                    \
 	}
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define DEFINE_INTEGER(name, TYPE, WIDE) \
 	DEFINE_APPLY(name, TYPE, COMMON_CASES(TYPE, WIDE) ORDER_CASES BIT_CASES(TYPE))

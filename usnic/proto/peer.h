@@ -27,7 +27,7 @@ struct peer *peer_accept(struct proto_ep *ep, struct link_conn *conn, link_addr 
 
 /* Open one on ep->transport. Returns -FI_EAGAIN to try again after a poll. */
 int peer_connect(struct proto_ep *ep, link_addr to, uint64_t channel, enum peer_state state,
-		 struct peer **peer);
+		 struct peer **connected);
 
 /* The connection that sends to @addr use, or NULL. */
 static inline struct peer *peer_find(const struct proto_ep *ep, link_addr addr)

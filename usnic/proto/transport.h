@@ -46,7 +46,7 @@ struct transport {
 
 /* Binds the port. Nothing is answered until transport_start(). Logs its errors. */
 int transport_open(struct usnic_domain *domain, const struct transport_params *params,
-		   struct transport **transport);
+		   struct transport **opened);
 
 /* Have the domain drive it. May be repeated. */
 int transport_start(struct transport *transport);

@@ -130,6 +130,7 @@ static struct builder start_batch(struct rudp *rudp, struct link_msg *msg, uint6
 		.msg = rudp_msg_at(msg, offset),
 	};
 
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): callers name queued bytes only */
 	builder.msg_iov_offset = offset - builder.msg->cursor;
 	while (builder.msg_iov_offset >= builder.msg->iov[builder.msg_iov].iov_len)
 		builder.msg_iov_offset -= builder.msg->iov[builder.msg_iov++].iov_len;
