@@ -263,7 +263,8 @@ static void senseless_reports_and_fragments_do_no_harm(void **state)
 		header.serial = (uint16_t)sim_random(UINT16_MAX);
 		header.length = i % 2 ? WIRE_HEADER_SIZE + WIRE_RANGE_SIZE : sizeof(packet);
 		wire_put_header(packet, &header);
-		wire_put16(packet + WIRE_HEADER_SIZE, (uint16_t)(sim_random(30) * (i % 2 ? 1 : 64)));
+		wire_put16(packet + WIRE_HEADER_SIZE,
+			   (uint16_t)(sim_random(30) * (i % 2 ? 1 : 64)));
 		wire_put16(packet + WIRE_HEADER_SIZE + 2, (uint16_t)sim_random(i % 2 ? 30 : 2000));
 		node_input(B, A, packet, header.length);
 	}

@@ -130,10 +130,10 @@ bool sim_chance(unsigned int per_thousand);
 bool sim_step(uint64_t until);
 void sim_run(uint64_t duration);
 
-#define SIM_AWAIT(condition, limit)                                    \
-	for (uint64_t until_ = sim.now + (limit); !(condition);)       \
-		if (!sim_step(until_) && !(condition))                 \
-			fail_msg("still not so: %s", #condition)
+#define SIM_AWAIT(condition, limit)                              \
+	for (uint64_t until_ = sim.now + (limit); !(condition);) \
+		if (!sim_step(until_) && !(condition))           \
+	fail_msg("still not so: %s", #condition)
 
 /* A new incarnation. With @wrap its sequence numbers wrap around within 100 packets. */
 void node_start(struct node *node, bool wrap);

@@ -84,6 +84,9 @@ static void lend(struct stream *stream, uint8_t *bytes, uint32_t length, uint8_t
 		bytes += piece;
 		length -= piece;
 	}
+	/* The pattern goes on after the message, so growing it needs no writing. */
+	if (msg->iov_count == 1 && msg->length < KIB && stream->queued > NAME_SIZE)
+		msg->spare = (uint16_t)sim_random(2 * KIB);
 	assert_false(stream->conn->ops->send(stream->conn, msg));
 }
 
@@ -91,7 +94,17 @@ void stream_queue(struct stream *stream, uint32_t length, uint8_t flags)
 {
 	if (!stream->queued)
 		lend(stream, (uint8_t *)&stream->name, NAME_SIZE, 0);
-	lend(stream, bytes_at(stream, stream->queued), length, flags);
+
+	const struct link_ops *ops = stream->conn->ops;
+	const void *place = flags ? NULL : ops->reserve(stream->conn, length);
+
+	if (place) {
+		assert_memory_equal(place, bytes_at(stream, stream->queued), length);
+		stream->queued += length;
+		ops->commit(stream->conn, length);
+	} else {
+		lend(stream, bytes_at(stream, stream->queued), length, flags);
+	}
 }
 
 void stream_send(struct stream *stream, uint32_t length, uint8_t flags)

@@ -3,9 +3,11 @@
 #include <malloc.h>
 
 #include "test/rudp/sim.h"
+#include "usnic/proto/state.h"
 
 #define CROWD 10000
 #define IDLE_CONN_BYTES 300
+#define IDLE_PEER_BYTES 512
 
 static uint32_t doomed_seq;
 static unsigned int drops_left;
@@ -303,6 +305,29 @@ static size_t pool_bytes(const struct pool *pool)
 	return bytes;
 }
 
+/* The message layer's peers, in the pool and the table that it keeps them in. */
+static size_t message_layer_bytes(void)
+{
+	static struct arena arena;
+	struct pool *pool = arena_pool(&arena, sizeof(struct peer));
+	struct table table;
+
+	pool_init(pool, arena_sizes[pool - arena.pools]);
+	table_init(&table);
+	for (uint64_t i = 0; i < CROWD; i++) {
+		struct peer *peer = pool_get(pool);
+
+		assert_non_null(peer);
+		table_insert(&table, &peer->node, i);
+	}
+
+	size_t bytes = pool_bytes(pool) + malloc_usable_size(table.buckets);
+
+	table_fini(&table);
+	pool_fini(pool);
+	return bytes;
+}
+
 static void ten_thousand_idle_peers_cost_little(void **state)
 {
 	/* Just after they grow, each table has two slots per connection and the heap 1.5. */
@@ -323,8 +348,11 @@ static void ten_thousand_idle_peers_cost_little(void **state)
 		       malloc_usable_size(rudp->by_id.buckets) +
 		       malloc_usable_size(rudp->by_addr.buckets);
 	uint64_t packets = stats_of(A)->packets_sent;
+	size_t all_bytes = bytes + message_layer_bytes();
 
-	print_message("%d peers: %zu bytes, %zu each\n", CROWD, bytes, bytes / CROWD);
+	print_message("%d peers: %zu bytes; %zu each, of which %zu in the transport\n", CROWD,
+		      all_bytes, all_bytes / CROWD, bytes / CROWD);
+	assert_true(all_bytes <= (size_t)CROWD * IDLE_PEER_BYTES);
 	assert_in_range(bytes / CROWD, sizeof(struct conn), IDLE_CONN_BYTES);
 	sim_run(2 * SIM_TIMEOUT);
 	assert_int_equal(rudp->by_id.count, CROWD);

@@ -12,7 +12,7 @@ cd "$scratch"
 
 for file in bin/usd_devinfo include/usd.h lib/libusd.so lib/libfabric/libusnic-fi.so \
 	lib/pkgconfig/libusd.pc share/man/man1/usd_devinfo.1 share/man/man3/libusd.3 \
-	share/man/man7/fi_usnic.7; do
+	share/man/man7/fi_usnic.7 lib/wireshark/plugins/usnic.lua; do
 	[[ -s $prefix/$file ]] || fail "$file was not installed"
 done
 

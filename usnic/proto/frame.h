@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The frames inside a connection's byte stream. docs/messages.md is their specification. */
+/* The frames inside a connection's byte stream. docs/protocol.md is their specification. */
 #ifndef USNIC_PROTO_FRAME_H
 #define USNIC_PROTO_FRAME_H
 

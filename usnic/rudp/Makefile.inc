@@ -14,3 +14,8 @@ libusnic_internal_la_SOURCES += \
 	usnic/rudp/state.h \
 	usnic/rudp/timer.c \
 	usnic/rudp/wire.c usnic/rudp/wire.h
+
+# With the system's libdir, this is where Wireshark looks for Lua plugins.
+wiresharkdir = $(libdir)/wireshark/plugins
+dist_wireshark_DATA = wireshark/usnic.lua
+EXTRA_DIST += docs/protocol.md docs/wireshark.md

@@ -1,0 +1,172 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# The Wireshark dissector, on the recorded packets, on damaged ones and on fi_pingpong's traffic.
+# time-limit: 200
+# shellcheck source=test/system/pingpong-lib.sh
+. "${top_srcdir:?}/test/system/pingpong-lib.sh"
+
+need_command tshark text2pcap editcap dumpcap
+start_pingpong_test
+# Wireshark sees this copy in place of any installed one. The mount is the test network's own.
+export HOME=$scratch XDG_CONFIG_HOME=$scratch
+plugins=$(tshark -G folders 2>/dev/null | sed -n 's/^Global Lua Plugins:\s*//p')
+mount --bind -o ro "$top_srcdir/wireshark" "$plugins"
+
+# Prints "NAME HEX" for each recording.
+recordings() {
+	awk '/^#/ { next }
+	{
+		if (/^[^ ]/) { printf "%s%s ", separator, $1; separator = "\n"; $1 = "" }
+		for (i = 1; i <= NF; i++)
+			for (times = split($i, part, "*") > 1 ? part[2] : 1; times; times--)
+				printf "%s", part[1]
+	}
+	END { print "" }' "$top_srcdir/test/rudp/wire-v1.txt"
+}
+
+# make_capture FILE: a datagram for each line "a:NAME HEX" or "b:NAME HEX" of the input.
+make_capture() {
+	awk '{ gsub(/../, " &", $2); print ($1 ~ /^a/ ? "I" : "O"), "0000" $2 }' |
+		text2pcap -q -D -u 50000,50001 - "$1" &>text2pcap.log || fail "$(<text2pcap.log)"
+}
+
+# dissect CAPTURE "FIELD..." [TSHARK_OPTION]...: one line for each datagram.
+dissect() {
+	local field fields=()
+
+	for field in $2; do
+		fields+=(-e "$field")
+	done
+	tshark -n -r "$1" -T fields "${fields[@]}" -e _ws.lua.error "${@:3}" >fields.txt 2>tshark.log ||
+		fail "tshark failed: $(<tshark.log)"
+	expect_no_match 'Lua' tshark.log
+	expect_no_match '[^	]$' fields.txt
+	sed 's/\t*$//' fields.txt
+}
+
+# column N FILE: the values in that column, on one line.
+column() {
+	cut -s -f "$1" <(sed 's/$/\t/' "$2") | tr , '\n' | xargs
+}
+
+# expect_column N FILE VALUES
+expect_column() {
+	[[ $(column "$1" "$2") == "$3" ]] || fail "column $1 has '$(column "$1" "$2")', not '$3'"
+}
+
+recorded_packets() {
+	grep '^[ab]:' recordings | make_capture packets.pcap
+	dissect packets.pcap _ws.col.Info | sed -E 's/ seq=.* ack=[0-9]+//' | xargs >info
+	diff info - <<<"HELLO CHALLENGE OPEN ACK DATA [SEND] DATA ACK FRAGMENT FRAGMENT ACK \
+DATA [SEND] DATA [SEND] ACK PING ACK CLOSE RESET"
+
+	# Without the large packet, the frames after it are found only through its fragments.
+	grep '^[ab]:' recordings | grep -v too-large | make_capture lossy.pcap
+	dissect lossy.pcap "usnic.channel usnic.max_datagram usnic.held.count usnic.fragment.offset \
+		usnic.frame.length usnic.frame.cq_data _ws.expert.message" >lossy
+	expect_column 1 lossy "0x2122232425262728 0x2122232425262728 0x2122232425262728"
+	expect_column 2 lossy "520 520 520"
+	expect_column 3 lossy 1
+	expect_column 4 lossy "0 448"
+	expect_column 5 lossy "5 5"
+	expect_column 6 lossy 0x1112131415161718
+	expect_column 7 lossy ""
+
+	grep -E '^[ab]:data ' recordings | make_capture late.pcap
+	dissect late.pcap "usnic.frame.length usnic.guessed" >late
+	expect_column 1 late "5 5"
+	expect_column 2 late "1 1"
+}
+
+# All frames as one stream, in packets that cut through headers and arrive in swapped pairs.
+recorded_frames() {
+	local id
+
+	id=$(awk '$1 == "a:open" { print substr($2, 17, 16) }' recordings)
+	{
+		grep -E '^a:open ' recordings
+		awk '!/^[ab]:/ { printf "%s", $2 } END { print "" }' recordings | fold -w 58 |
+			awk -v id="$id" -v first=$((0x58585858)) '
+			{ packet = sprintf("a 0101%04x%08x%s%016d%s", 24 + length($0) / 2,
+					   first + NR - 1, id, 0, $0) }
+			NR % 2 { held = packet; next }
+			{ print packet "\n" held }
+			END { if (NR % 2) print held }'
+	} | make_capture frames.pcap
+	dissect frames.pcap "usnic.seq usnic.frame.type usnic.frame.tag usnic.frame.key \
+		usnic.frame.op usnic.frame.status usnic.frame.step usnic.frame.eager_limit \
+		usnic.malformed usnic.guessed" -2 | sort -n >frames
+	expect_column 2 frames "0 0 0 0 1 2 3 4 5 6 10 7 9 8 9 7 9 10 7 10 11 11 11 11 11 11"
+	expect_column 3 frames "0x0102030405060708 0x0102030405060708"
+	expect_column 4 frames "$(printf '0x%016x\n' 0x4b 0x4b 0x4b 0x4b 0x4c | xargs)"
+	expect_column 5 frames 12
+	expect_column 6 frames "0 0 1"
+	expect_column 7 frames "1 2 3 4 5 6"
+	expect_column 8 frames 262144
+	expect_column 9-10 frames ""
+}
+
+damaged_packets() {
+	local size
+
+	awk '/^[ab]:/ { for (i = 2; i < length($2) && i < 130; i += 2) print $1, substr($2, 1, i) }' \
+		recordings | make_capture short.pcap
+	dissect short.pcap usnic.type >short
+	expect_column 1 short ""
+	dissect short.pcap usnic.malformed -d udp.port==50000,usnic >short
+	expect_no_match '^$' short
+
+	awk 'BEGIN { srand(1) } /^[ab]:/ { name[n] = $1; hex[n++] = $2 }
+	END {
+		for (i = 0; i < 3000; i++) {
+			bytes = hex[i % n]
+			at = 2 * int(rand() * (length(bytes) < 112 ? length(bytes) / 2 : 56))
+			printf "%s %s%02x%s\n", name[i % n], substr(bytes, 1, at), int(rand() * 256),
+				substr(bytes, at + 3)
+		}
+	}' n=0 recordings | make_capture noise.pcap
+	dissect noise.pcap usnic.type -2 -d udp.port==50000,usnic >noise
+	expect_match '^9$' noise
+
+	# A capture that keeps only the start of each datagram, of which 42 bytes are not ours.
+	for size in 68 80; do
+		editcap -s "$size" packets.pcap cut.pcap
+		dissect cut.pcap "usnic.type usnic.malformed" >cut.txt
+		expect_column 1 cut.txt "7 8 9 3 1 1 3 2 2 3 1 1 3 4 3 5 6"
+		expect_column 2 cut.txt ""
+	done
+}
+
+# Packets reach the file in order, so one that is sent last shows that the others are there.
+has_marker() {
+	on-host 2 ping -q -c 1 -W 1 -p "$1" 10.77.0.1 >/dev/null || :
+	LC_ALL=C grep -qa "$2$2$2$2$2$2$2$2" live.pcap 2>/dev/null
+}
+
+live_traffic() {
+	local capturer
+
+	on-host 1 dumpcap -q -i eth0 -f 'udp or icmp[icmptype] = icmp-echo' -B 16 -a duration:150 \
+		-w - >live.pcap 2>dumpcap.log &
+	capturer=$!
+	await 30 has_marker 3c3e '<>'
+	pingpong sock sock -e rdm -m tagged -S 100000 -I 7
+	pingpong sock sock -e msg -S 333 -I 9
+	await 30 has_marker 7b7d '{}'
+	kill "$capturer"
+	wait "$capturer" || :
+
+	dissect live.pcap "usnic.type usnic.frame.length usnic.frame.step usnic.malformed \
+		usnic.guessed" -Y 'udp && !usnic.resent' >live
+	expect_no_match '^$' live
+	expect_column 4-5 live ""
+	(($(column 2 live | grep -ow 100000 | wc -l) == 2 * 7)) || fail "RDM: $(column 2 live)"
+	(($(column 2 live | grep -ow 333 | wc -l) == 2 * 9)) || fail "MSG: $(column 2 live)"
+	[[ $(column 3 live) == 1*5*6* ]] || fail "the handshake's steps: $(column 3 live)"
+}
+
+recordings >recordings
+for part in recorded_packets recorded_frames damaged_packets live_traffic; do
+	echo "== $part"
+	"$part"
+done
