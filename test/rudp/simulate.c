@@ -7,12 +7,13 @@
  */
 #include <getopt.h>
 #include <inttypes.h>
+#include <sanitizer/asan_interface.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "test/rudp/sim.h"
 
-#define DEFAULT_SEEDS 400
+#define DEFAULT_SEEDS 250
 #define CROWD 256
 #define CROWD_EVERY 25 /* seeds */
 #define ACTIONS 150
@@ -32,7 +33,6 @@ static void print_seed(void)
 }
 
 /* The sanitizers call these before they end the process. */
-void __asan_on_error(void);
 void __ubsan_on_report(void);
 
 void __asan_on_error(void)

@@ -6,14 +6,14 @@
 . "${top_srcdir:?}/test/system/pingpong-lib.sh"
 
 need_command tshark text2pcap editcap dumpcap
-start_pingpong_test
+start_pingpong_test --hosts 2
 # Wireshark sees this copy in place of any installed one. The mount is the test network's own.
 export HOME=$scratch XDG_CONFIG_HOME=$scratch
 plugins=$(tshark -G folders 2>/dev/null | sed -n 's/^Global Lua Plugins:\s*//p')
 mount --bind -o ro "$top_srcdir/wireshark" "$plugins"
 
 # Prints "NAME HEX" for each recording.
-recordings() {
+expand_recordings() {
 	awk '/^#/ { next }
 	{
 		if (/^[^ ]/) { printf "%s%s ", separator, $1; separator = "\n"; $1 = "" }
@@ -165,7 +165,7 @@ live_traffic() {
 	[[ $(column 3 live) == 1*5*6* ]] || fail "the handshake's steps: $(column 3 live)"
 }
 
-recordings >recordings
+expand_recordings >recordings
 for part in recorded_packets recorded_frames damaged_packets live_traffic; do
 	echo "== $part"
 	"$part"
