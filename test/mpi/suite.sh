@@ -48,6 +48,33 @@ several_ranks_per_host() {
 	((with == 0 && without > 0)) || fail "ranks of one host did not use the link they should"
 }
 
+# add_device HOST: eth1, on the same switch and in the same subnet as eth0.
+add_device() {
+	ip link add "second$1" up master switch type veth peer name eth1 netns "h$1"
+	on-host "$1" sysctl -q net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2
+	on-host "$1" ip address add "10.77.1.$1/16" dev eth1
+	on-host "$1" ip link set eth1 up
+	await 20 on-host "$1" grep -qx up /sys/class/net/eth1/operstate
+}
+
+ranks_spread_over_devices() {
+	local address ranks way packets
+
+	add_device 1
+	add_device 2
+	FI_LOG_LEVEL=info FI_LOG_PROV=usnic verified_job two_sided 8 --hosts 2 --per-host 4 -- \
+		collectives
+	expect_provider usnic
+	for address in 10.77.{0,1}.{1,2}; do
+		ranks=$(grep -ac "port $address:[0-9]* on sock: packets_sent=[1-9]" job.log) || :
+		((ranks == 2)) || fail "$ranks of a host's 4 ranks used $address"
+	done
+	for way in rx tx; do
+		packets=$(on-host 2 cat "/sys/class/net/eth1/statistics/${way}_packets")
+		((packets > 30)) || fail "host 2's second device has $packets ${way}_packets"
+	done
+}
+
 # run_suite MPI
 run_suite() {
 	mpi=$1
@@ -57,4 +84,5 @@ run_suite() {
 		with_loss on_driver "$driver" all_programs 4 1
 	done
 	several_ranks_per_host
+	ranks_spread_over_devices
 }

@@ -45,6 +45,9 @@ static void concurrent_rings(void)
 	pthread_t threads[THREADS];
 	int tags[THREADS];
 
+	/* Open MPI 5 can hang in PMIx_Get when several threads look a new peer up at once. */
+	MPI_Sendrecv(NULL, 0, MPI_BYTE, right, 0, NULL, 0, MPI_BYTE, left, 0, WORLD,
+		     MPI_STATUS_IGNORE);
 	for (int i = 0; i < THREADS; i++) {
 		tags[i] = i;
 		VERIFY(pthread_create(&threads[i], NULL, pass_round_the_ring, &tags[i]) == 0);
