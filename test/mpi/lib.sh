@@ -20,15 +20,20 @@ start_mpi_test() {
 
 # job RUN-MPI_OPTION... -- PROGRAM...: must succeed. All that it printed is left in job.log.
 job() {
-	local options=() start=$SECONDS
+	local options=() start=$SECONDS status=0
 
 	while [[ $1 != -- ]]; do
 		options+=("$1")
 		shift
 	done
 	echo "== $mpi ${options[*]} $* ${FI_USNIC_DRIVER-} ${FI_USNIC_SHM:+shm=$FI_USNIC_SHM}"
-	run-mpi --mpi "$mpi" "${options[@]}" -- "${stock[@]}" "${@:2}" </dev/null &>job.log ||
-		fail "the job failed:"$'\n'"$(tr -d '\0' <job.log)"
+	: >job.log
+	# The ranks append for themselves, because launchers mix their lines up.
+	# shellcheck disable=SC2016 # each rank expands it
+	run-mpi --mpi "$mpi" "${options[@]}" -- sh -c 'exec "$@" 2>>"$0"' "$PWD/job.log" \
+		"${stock[@]}" "${@:2}" </dev/null >launcher.log 2>&1 || status=$?
+	cat launcher.log >>job.log
+	((status == 0)) || fail "the job failed:"$'\n'"$(tr -d '\0' <job.log)"
 	grep -a '^ok ' job.log || :
 	echo "took $((SECONDS - start)) s"
 }

@@ -48,12 +48,14 @@ several_ranks_per_host() {
 	((with == 0 && without > 0)) || fail "ranks of one host did not use the link they should"
 }
 
-# add_device HOST: eth1, on the same switch and in the same subnet as eth0.
+# add_device HOST: eth1, on the same switch and in the same subnet as eth0, as docs/mpi.md says.
 add_device() {
 	ip link add "second$1" up master switch type veth peer name eth1 netns "h$1"
 	on-host "$1" sysctl -q net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2
 	on-host "$1" ip address add "10.77.1.$1/16" dev eth1
 	on-host "$1" ip link set eth1 up
+	on-host "$1" ip route add 10.77.0.0/16 dev eth1 table 101
+	on-host "$1" ip rule add from "10.77.1.$1" table 101
 	await 20 on-host "$1" grep -qx up /sys/class/net/eth1/operstate
 }
 
