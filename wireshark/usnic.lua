@@ -36,7 +36,7 @@ local frame_types = {}
 for number, shape in pairs(shapes) do
 	frame_types[number] = shape.name
 end
-local steps = { "REQUEST", "REJECT", "REFER", "FOLLOW", "ACCEPT", "READY" }
+local steps = { "REQUEST", "REJECT", "REFER", "FOLLOW", "ACCEPT", "READY", "CONFIRM" }
 local statuses = { [0] = "Success", "Bad key", "No access", "Region closed", "Unsupported" }
 local forms = { [0] = "Plain", "Fetching", "Comparing" }
 local datatypes = {

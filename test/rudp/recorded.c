@@ -494,6 +494,8 @@ static void client(void **state)
 	assert_true(taker->channel && taker->channel == listener->channel);
 	say(taker, "accept");
 	hear(taker, "ready");
+	assert_int_equal(fi_eq_read(eq, &(uint32_t){ 0 }, &error, sizeof(error), 0), -FI_EAGAIN);
+	say(taker, "confirm");
 	event(eq, FI_CONNECTED, "ok");
 }
 
@@ -544,6 +546,7 @@ static void server(void **state)
 	hear(side, "accept");
 	say(side, "ready");
 	event(eq, FI_CONNECTED, "");
+	hear(side, "confirm");
 }
 
 int main(int argc, char **argv)

@@ -96,12 +96,12 @@ recorded_frames() {
 	dissect frames.pcap "usnic.seq usnic.frame.type usnic.frame.tag usnic.frame.key \
 		usnic.frame.op usnic.frame.status usnic.frame.step usnic.frame.eager_limit \
 		usnic.malformed usnic.guessed" -2 | sort -n >frames
-	expect_column 2 frames "0 0 0 0 1 2 3 4 5 6 10 7 9 8 9 7 9 10 7 10 11 11 11 11 11 11"
+	expect_column 2 frames "0 0 0 0 1 2 3 4 5 6 10 7 9 8 9 7 9 10 7 10 11 11 11 11 11 11 11"
 	expect_column 3 frames "0x0102030405060708 0x0102030405060708"
 	expect_column 4 frames "$(printf '0x%016x\n' 0x4b 0x4b 0x4b 0x4b 0x4c | xargs)"
 	expect_column 5 frames 12
 	expect_column 6 frames "0 0 1"
-	expect_column 7 frames "1 2 3 4 5 6"
+	expect_column 7 frames "1 2 3 4 5 6 7"
 	expect_column 8 frames 262144
 	expect_column 9-10 frames ""
 }
@@ -162,7 +162,7 @@ live_traffic() {
 	expect_column 4-5 live ""
 	(($(column 2 live | grep -ow 100000 | wc -l) == 2 * 7)) || fail "RDM: $(column 2 live)"
 	(($(column 2 live | grep -ow 333 | wc -l) == 2 * 9)) || fail "MSG: $(column 2 live)"
-	[[ $(column 3 live) == 1*5*6* ]] || fail "the handshake's steps: $(column 3 live)"
+	[[ $(column 3 live) == 1*5*6*7* ]] || fail "the handshake's steps: $(column 3 live)"
 }
 
 expand_recordings >recordings

@@ -17,6 +17,7 @@ enum handshake_step {
 	STEP_FOLLOW,	  /* client to taker, unless the taker has spoken first */
 	STEP_ACCEPT,	  /* taker to client, with connection data */
 	STEP_READY,	  /* client to taker */
+	STEP_CONFIRM,	  /* taker to client */
 };
 
 static inline int handshake_check_data(const void *data, size_t size)

@@ -17,6 +17,7 @@
 enum msg_state {
 	MSG_IDLE,
 	MSG_CONNECTING, /* the client has sent its request */
+	MSG_READY,	/* the client has answered the taker's acceptance */
 	MSG_TAKEN,	/* opened on a request, and yet to accept it */
 	MSG_ACCEPTING,
 	MSG_CONNECTED,
@@ -33,6 +34,8 @@ struct msg_ep {
 	struct peer *partner;	    /* the connection for data */
 	struct failure lost;	    /* why the client of a taken request is gone, if it is */
 	bool needs_shared_rx;
+	size_t reply_size; /* fi_accept()'s data, which a client keeps during MSG_READY */
+	char reply[USNIC_CM_DATA_SIZE];
 };
 
 static struct msg_ep *msg_of(struct proto_ep *ep)
@@ -173,11 +176,17 @@ static bool take_step(struct peer *peer, uint64_t step, uint64_t argument, const
 			handshake_send(msg->partner, STEP_FOLLOW, 0, NULL, 0);
 	} else if (peer == msg->partner && step == STEP_ACCEPT && msg->state == MSG_CONNECTING) {
 		dismiss_listener(msg);
+		msg->state = MSG_READY;
+		msg->reply_size = MIN(size, sizeof(msg->reply));
+		if (size)
+			memcpy(msg->reply, data, msg->reply_size);
 		handshake_send(peer, STEP_READY, 0, NULL, 0);
-		if (peer->state == PEER_HANDSHAKE)
-			become_connected(msg, data, size);
 	} else if (peer == msg->partner && step == STEP_READY && msg->state == MSG_ACCEPTING) {
+		/* The server hears first, so that the client's next request cannot overtake. */
 		become_connected(msg, NULL, 0);
+		handshake_send(peer, STEP_CONFIRM, 0, NULL, 0);
+	} else if (peer == msg->partner && step == STEP_CONFIRM && msg->state == MSG_READY) {
+		become_connected(msg, msg->reply, msg->reply_size);
 	} else {
 		return peer == msg->partner && step == STEP_FOLLOW;
 	}
