@@ -87,6 +87,18 @@ static void crossing_hellos_make_one_connection(void **state)
 	exchange_on_one_connection();
 }
 
+/* The wake-up comes on the socket that would otherwise have carried an answer. */
+static void crossing_peer_may_wake_us_before_we_have_its_hello(void **state)
+{
+	before_hello = b_opens;
+	node_connect(a, 2);
+	atomic_store(&a->shm->segment->nap, 1);
+	node_poll(b);
+	node_poll(a);
+	assert_false(a->streams[0].ended);
+	exchange_on_one_connection();
+}
+
 static void crossing_peer_that_leaves_still_delivers(void **state)
 {
 	before_hello = b_opens;
@@ -320,6 +332,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		OPEN_TEST(open_answers_a_waiting_hello),
 		OPEN_TEST(crossing_hellos_make_one_connection),
+		OPEN_TEST(crossing_peer_may_wake_us_before_we_have_its_hello),
 		OPEN_TEST(crossing_peer_that_leaves_still_delivers),
 		OPEN_TEST(data_outlives_a_process_that_was_never_accepted),
 		OPEN_TEST(answer_outlives_its_sender),

@@ -13,6 +13,7 @@ struct arena *arena_hold(struct usnic_domain *domain)
 			return NULL;
 		for (size_t i = 0; i < ARENA_CLASSES; i++)
 			pool_init(&domain->arena->pools[i], arena_sizes[i]);
+		pool_init(&domain->arena->peers, ARENA_PEER_SIZE);
 	}
 	domain->arena->users++;
 	return domain->arena;
@@ -24,6 +25,7 @@ void arena_release(struct usnic_domain *domain)
 		return;
 	for (size_t i = 0; i < ARENA_CLASSES; i++)
 		pool_fini(&domain->arena->pools[i]);
+	pool_fini(&domain->arena->peers);
 	free(domain->arena);
 	domain->arena = NULL;
 }

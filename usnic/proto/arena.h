@@ -11,11 +11,13 @@
 
 #define ARENA_CLASSES 8
 #define ARENA_MAX_SIZE (16 * KIB + 256)
+#define ARENA_PEER_SIZE 160
 
 struct usnic_domain;
 
 struct arena {
 	struct pool pools[ARENA_CLASSES];
+	struct pool peers; /* so many that rounding up to a class would show */
 	unsigned int users;
 };
 

@@ -261,9 +261,6 @@ static struct match_message *look_up_message(struct matcher *matcher,
 	struct match_view *view = &matcher->views[index];
 
 	view->last_used = ++matcher->clock;
-	for (; view->next; view->next = TAILQ_NEXT(view->next, entry))
-		ring_add(&view->table, &view->next->links[index],
-			 hash(mask, view->next->tag, view->next->from));
 
 	struct match_link *oldest =
 		ring_find(&view->table, hash(mask, pattern->tag, pattern->from));
@@ -275,7 +272,12 @@ static struct match_message *look_up_message(struct matcher *matcher,
 		if (fits(pattern, found->tag, found->from))
 			return found;
 	}
-	return NULL;
+	/* Hash only as far as a plain search would go, in case the view is soon displaced. */
+	for (; view->next && !fits(pattern, view->next->tag, view->next->from);
+	     view->next = TAILQ_NEXT(view->next, entry))
+		ring_add(&view->table, &view->next->links[index],
+			 hash(mask, view->next->tag, view->next->from));
+	return view->next;
 }
 
 struct match_message *match_find_message(struct matcher *matcher,

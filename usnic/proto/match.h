@@ -16,7 +16,8 @@
 #include "usnic/util/table.h"
 
 #define MATCH_ANY_SENDER 0
-#define MATCH_VIEWS 4 /* masks under which messages are hashed at one time */
+/* Masks under which messages are hashed at one time. An MPI's wildcards and ACKs need five. */
+#define MATCH_VIEWS 6
 
 struct match_pattern {
 	uint64_t tag;

@@ -29,7 +29,8 @@ static struct parcel *parcel_new(struct peer *peer, const struct frame *frame, s
 				 struct shipment *shipment)
 {
 	size_t length = (frame ? frame_header_size(frame) : 0) + extra;
-	bool holds_message = frame && frame_type(frame) == FRAME_SEND;
+	bool holds_message =
+		frame && (frame_type(frame) == FRAME_SEND || frame_type(frame) == FRAME_BODY);
 	bool shared = holds_message && !shipment && length <= SHORT_MESSAGE && peer->parcels;
 	size_t size = shared ? SHARED_PARCEL_SIZE : sizeof(struct parcel) + length;
 	struct parcel *parcel = arena_get(peer->ep->arena, size);

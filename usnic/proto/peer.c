@@ -17,7 +17,7 @@
 /* With nothing left to deliver, a peer's goodbye is worth only a short wait. */
 #define FAREWELL (250 * MSEC)
 
-_Static_assert(sizeof(struct peer) <= 192, "an idle peer costs at most 512 bytes with its link");
+_Static_assert(sizeof(struct peer) <= ARENA_PEER_SIZE, "an idle peer costs at most 512 bytes with its link");
 
 static void peer_init(struct peer *peer, struct proto_ep *ep, struct link_conn *conn,
 		      link_addr addr, enum peer_state state)
@@ -42,7 +42,7 @@ static void peer_init(struct peer *peer, struct proto_ep *ep, struct link_conn *
 struct peer *peer_accept(struct proto_ep *ep, struct link_conn *conn, link_addr from,
 			 enum peer_state state)
 {
-	struct peer *peer = arena_get(ep->arena, sizeof(*peer));
+	struct peer *peer = pool_get(&ep->arena->peers);
 
 	if (peer)
 		peer_init(peer, ep, conn, from, state);
@@ -52,7 +52,7 @@ struct peer *peer_accept(struct proto_ep *ep, struct link_conn *conn, link_addr 
 int peer_connect(struct proto_ep *ep, link_addr to, uint64_t channel, enum peer_state state,
 		 struct peer **connected)
 {
-	struct peer *peer = arena_get(ep->arena, sizeof(*peer));
+	struct peer *peer = pool_get(&ep->arena->peers);
 	struct link_conn *conn;
 
 	if (!peer)
@@ -61,7 +61,7 @@ int peer_connect(struct proto_ep *ep, link_addr to, uint64_t channel, enum peer_
 	int ret = transport_connect(ep->transport, to, channel, peer, &conn);
 
 	if (ret) {
-		arena_put(ep->arena, peer, sizeof(*peer));
+		pool_put(&ep->arena->peers, peer);
 		return ret;
 	}
 	peer_init(peer, ep, conn, to, state);
@@ -106,7 +106,7 @@ static void peer_ended(struct link_conn *conn)
 	promote_spare(ep, peer_address(peer));
 	if (ep->hooks->ended)
 		ep->hooks->ended(peer);
-	arena_put(ep->arena, peer, sizeof(*peer));
+	pool_put(&ep->arena->peers, peer);
 }
 
 const struct link_upcalls peer_upcalls = {

@@ -39,15 +39,15 @@ struct peer {
 	struct table_node node; /* in ep->peers; see peer_address() */
 	struct proto_ep *ep;
 	struct link_conn *conn;
-	uint8_t state;	  /* enum peer_state */
-	uint8_t end;	  /* enum link_end, once closed */
-	bool ending;	  /* the link takes no more operations */
-	bool aborted;	  /* by us */
-	bool asked;	  /* our WANT is unanswered */
-	bool starved;	  /* its WANT is unanswered */
-	bool held;	  /* the backlog waits for an offer to be pulled */
-	bool watched;	  /* see peer_watch() */
-	bool lost_copies; /* messages that were reported complete may not have arrived */
+	uint8_t state;	      /* enum peer_state */
+	uint8_t end;	      /* enum link_end, once closed */
+	bool ending : 1;      /* the link takes no more operations */
+	bool aborted : 1;     /* by us */
+	bool asked : 1;	      /* our WANT is unanswered */
+	bool starved : 1;     /* its WANT is unanswered */
+	bool held : 1;	      /* the backlog waits for an offer to be pulled */
+	bool watched : 1;     /* see peer_watch() */
+	bool lost_copies : 1; /* messages that were reported complete may not have arrived */
 
 	/* Sending */
 	uint32_t credit;
@@ -84,9 +84,8 @@ struct budget {
 struct rx_queue {
 	struct arena *arena;
 	struct matcher matchers[2]; /* untagged, tagged */
-	LIST_HEAD(, stored) claimed;
-	struct table claims;	   /* the same, by context */
-	struct endpoint *reporter; /* takes the completions of receives that met no message */
+	struct table claims;	    /* stored messages that a peek has claimed, by context */
+	struct endpoint *reporter;  /* takes the completions of receives that met no message */
 	size_t posted;
 	size_t min_multi_recv;
 	struct budget budget;

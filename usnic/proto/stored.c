@@ -106,15 +106,23 @@ void stored_claim(struct rx_queue *rx, struct stored *stored, void *context)
 {
 	match_remove_message(matcher_for(rx, stored->envelope.flags), &stored->match);
 	stored->is_claimed = true;
-	LIST_INSERT_HEAD(&rx->claimed, stored, claimed);
 	table_insert(&rx->claims, &stored->match.links[0].node, (uintptr_t)context);
+}
+
+static struct stored *claim_of(struct table_node *node)
+{
+	return node ? container_of(node, struct stored, match.links[0].node) : NULL;
+}
+
+/* NULL gives the first. */
+static struct stored *next_claimed(struct rx_queue *rx, struct stored *stored)
+{
+	return claim_of(table_next(&rx->claims, stored ? &stored->match.links[0].node : NULL));
 }
 
 struct stored *stored_find_claimed(struct rx_queue *rx, void *context)
 {
-	struct table_node *node = table_find(&rx->claims, (uintptr_t)context);
-
-	return node ? container_of(node, struct stored, match.links[0].node) : NULL;
+	return claim_of(table_find(&rx->claims, (uintptr_t)context));
 }
 
 void stored_copy_out(const struct stored *stored, const struct iovec *iov, size_t count)
@@ -141,12 +149,10 @@ void stored_free(struct rx_queue *rx, struct stored *stored)
 			stored->peer->sink = NULL;
 		unpark(stored);
 	}
-	if (stored->is_claimed) {
-		LIST_REMOVE(stored, claimed);
+	if (stored->is_claimed)
 		table_remove(&rx->claims, &stored->match.links[0].node);
-	} else {
+	else
 		match_remove_message(matcher_for(rx, stored->envelope.flags), &stored->match);
-	}
 	if (has_blocks(stored))
 		free_blocks(rx->arena, stored->blocks.first);
 	arena_put(rx->arena, stored, sizeof(*stored));
@@ -171,12 +177,13 @@ static void free_unclaimed(struct proto_ep *ep, const struct peer *peer)
 
 void stored_peer_ended(struct peer *peer)
 {
-	struct stored *stored;
+	struct rx_queue *rx = peer->ep->rx;
 
 	if (!peer->parked)
 		return;
 	free_unclaimed(peer->ep, peer);
-	LIST_FOREACH(stored, &peer->ep->rx->claimed, claimed) {
+	for (struct stored *stored = next_claimed(rx, NULL); stored;
+	     stored = next_claimed(rx, stored)) {
 		if (stored->peer == peer) {
 			stored->is_lost = true;
 			unpark(stored);
@@ -186,13 +193,13 @@ void stored_peer_ended(struct peer *peer)
 
 void stored_purge(struct proto_ep *ep)
 {
-	struct stored *next = LIST_FIRST(&ep->rx->claimed);
+	struct stored *next = next_claimed(ep->rx, NULL);
 
 	free_unclaimed(ep, NULL);
 	while (next) {
 		struct stored *stored = next;
 
-		next = LIST_NEXT(stored, claimed);
+		next = next_claimed(ep->rx, stored);
 		if (stored->envelope.ep == ep)
 			stored_free(ep->rx, stored);
 	}

@@ -23,7 +23,6 @@ struct stored {
 	struct peer *peer;
 	bool is_claimed;
 	bool is_lost; /* claimed, and then its sender went away */
-	LIST_ENTRY(stored) claimed;
 	struct sink sink;
 	union {
 		char bytes[COST_FREE_BYTES];

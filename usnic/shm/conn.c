@@ -135,6 +135,18 @@ void shm_conn_break(struct shm_conn *conn, const char *why)
 	shm_conn_set_busy(conn);
 }
 
+static void read_wake_ups(struct shm_conn *conn)
+{
+	for (int i = 0; i < WAKE_UPS_PER_READ && !conn->hung_up; i++) {
+		char byte;
+		ssize_t length = recv(conn->fd, &byte, 1, 0);
+
+		if (length < 0 && errno != ECONNRESET)
+			return;
+		conn->hung_up = length <= 0;
+	}
+}
+
 static void read_hello(struct shm_conn *conn)
 {
 	struct shm_peer peer = { 0 };
@@ -150,20 +162,12 @@ static void read_hello(struct shm_conn *conn)
 		conn->hung_up = true;
 		/* It may have opened from its side too, and left data there. */
 		conn->shm->door_due = true;
+	} else if (ret == -ENOMSG) {
+		/* The hellos crossed: it has taken ours, and its own waits at our door. */
+		read_wake_ups(conn);
+		conn->shm->door_due = true;
 	} else if (ret != -EAGAIN) {
 		shm_conn_break(conn, strerror(-ret));
-	}
-}
-
-static void read_wake_ups(struct shm_conn *conn)
-{
-	for (int i = 0; i < WAKE_UPS_PER_READ && !conn->hung_up; i++) {
-		char byte;
-		ssize_t length = recv(conn->fd, &byte, 1, 0);
-
-		if (length < 0 && errno != ECONNRESET)
-			return;
-		conn->hung_up = length <= 0;
 	}
 }
 

@@ -110,7 +110,7 @@ static void gather_callers(struct shm *shm)
 		if (ret == -EPIPE)
 			caller_drop(shm, caller);
 		else if (ret && ret != -EAGAIN)
-			caller_failed(shm, caller, ret);
+			caller_failed(shm, caller, ret == -ENOMSG ? -EPROTO : ret);
 	}
 }
 

@@ -222,6 +222,8 @@ int shm_hello_receive(int fd, const struct shm_config *config, struct shm_peer *
 	}
 	if (!length)
 		ret = -EPIPE;
+	else if (length == 1)
+		ret = -ENOMSG;
 	else if (length != sizeof(peer->hello) || packet.msg_flags & MSG_TRUNC ||
 		 !hello_is_valid(config, &peer->hello))
 		ret = -EPROTO;

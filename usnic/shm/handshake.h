@@ -54,7 +54,8 @@ int shm_hello_send(int fd, const struct shm_config *config, struct shm_hello *he
 
 /*
  * Check a hello and map its memory. Returns -EAGAIN if none has come, -EPIPE if
- * none will, and -EPROTO if it is wrong. After other errors it can be read again.
+ * none will, -ENOMSG if a wake-up is next instead, and -EPROTO if it is wrong.
+ * After other errors it can be read again.
  */
 int shm_hello_receive(int fd, const struct shm_config *config, struct shm_peer *peer);
 

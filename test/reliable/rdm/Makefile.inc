@@ -1,11 +1,29 @@
 check_LTLIBRARIES += test/reliable/rdm/libcalls.la
 test_reliable_rdm_libcalls_la_SOURCES = test/reliable/rdm/calls.c test/reliable/rdm/calls.h
 test_reliable_rdm_libcalls_la_LIBADD = test/reliable/libfixture.la
+rdm_no_helper = test/reliable/rdm/no_helper.c test/reliable/rdm/no_helper.h
 
-rdm_tests = test/reliable/rdm/completions test/reliable/rdm/messages
-check_PROGRAMS += $(rdm_tests)
-TESTS += $(rdm_tests) test/reliable/rdm/hosts.sh
-EXTRA_DIST += test/reliable/rdm/hosts.sh
+rdm_tests = \
+	test/reliable/rdm/completions \
+	test/reliable/rdm/faults \
+	test/reliable/rdm/memory \
+	test/reliable/rdm/messages
+rdm_scripts = test/reliable/rdm/counts.sh test/reliable/rdm/hosts.sh test/reliable/rdm/network.sh
+check_PROGRAMS += $(rdm_tests) test/reliable/rdm/counts test/reliable/rdm/huge \
+	test/reliable/rdm/network
+TESTS += $(rdm_tests) $(rdm_scripts)
+SLOW_TESTS += test/reliable/rdm/huge
+EXTRA_DIST += $(rdm_scripts)
 
 test_reliable_rdm_completions_LDADD = test/reliable/rdm/libcalls.la
+test_reliable_rdm_faults_SOURCES = test/reliable/rdm/faults.c $(rdm_no_helper)
+test_reliable_rdm_faults_LDADD = test/reliable/rdm/libcalls.la
+test_reliable_rdm_huge_LDADD = test/reliable/rdm/libcalls.la
+test_reliable_rdm_memory_LDADD = test/reliable/rdm/libcalls.la
 test_reliable_rdm_messages_LDADD = test/reliable/rdm/libcalls.la
+test_reliable_rdm_network_SOURCES = test/reliable/rdm/network.c \
+	test/reliable/rdm/relay.c test/reliable/rdm/relay.h
+test_reliable_rdm_network_LDADD = test/reliable/rdm/libcalls.la
+test_reliable_rdm_counts_SOURCES = test/reliable/rdm/counts.c $(rdm_no_helper) \
+	test/dgram/allocations.c test/dgram/allocations.h
+test_reliable_rdm_counts_LDADD = test/reliable/rdm/libcalls.la
