@@ -6,7 +6,8 @@
 #include "test/msg/side.h"
 
 #define CROWD 1000
-#define DEFAULT_BACKLOG 4096
+#define BACKLOG 500
+#define FLOOD 1500
 #define MEMORY_PER_REQUEST (4 * KIB) /* as fi_usnic(7) states */
 
 static size_t count_descriptors(void)
@@ -211,8 +212,6 @@ static void a_full_receiver_still_takes_the_messages_it_awaits(void **state)
 	}
 }
 
-#define FLOOD (DEFAULT_BACKLOG + 1000)
-
 static void flood(struct child parent, void *arg)
 {
 	struct side *client = side_open(.host = 2);
@@ -222,7 +221,7 @@ static void flood(struct child parent, void *arg)
 	child_hear(parent, &name, sizeof(name));
 	for (int i = 0; i < FLOOD; i++)
 		side_dial(client, &name, data, sizeof(data));
-	for (int i = DEFAULT_BACKLOG; i < FLOOD; i++)
+	for (int i = BACKLOG; i < FLOOD; i++)
 		assert_int_equal(await_failure(client, NULL).err, FI_ECONNREFUSED);
 	child_signal(parent);
 	child_await(parent);
@@ -243,16 +242,17 @@ static void a_flood_of_requests_stops_at_the_backlog(void **state)
 	struct connection link = side_connect(client, server);
 	size_t before = heap_in_use();
 
+	assert_ok(fi_control(&server->pep->fid, FI_BACKLOG, &(int){ BACKLOG }));
 	child_tell(child, &server->node->name, sizeof(server->node->name));
 	do
 		assert_carries(client, link.client, server, link.server, 5000);
 	while (!rig_is_readable(child.fd, 1));
 	child_await(child);
-	for (int i = 0; i < DEFAULT_BACKLOG; i++)
+	for (int i = 0; i < BACKLOG; i++)
 		await_event(server, FI_CONNREQ, server->pep);
 	assert_no_event(server);
-	print_message("%zu bytes for each request\n", (heap_in_use() - before) / DEFAULT_BACKLOG);
-	assert_in_range(heap_in_use(), 0, before + DEFAULT_BACKLOG * MEMORY_PER_REQUEST);
+	print_message("%zu bytes for each request\n", (heap_in_use() - before) / BACKLOG);
+	assert_in_range(heap_in_use(), 0, before + BACKLOG * MEMORY_PER_REQUEST);
 	assert_carries(server, link.server, client, link.client, MIB);
 	child_kill(child);
 }

@@ -165,7 +165,7 @@ static bool take_step(struct peer *peer, uint64_t step, uint64_t argument, const
 {
 	struct msg_ep *msg = msg_of(peer->ep);
 
-	if (peer == msg->listener && step == STEP_REJECT) {
+	if (step == STEP_REJECT && msg->state == MSG_CONNECTING) {
 		give_up(msg);
 		report_error(msg, FI_ECONNREFUSED, 0, data, size);
 	} else if (peer == msg->listener && step == STEP_REFER && !(argument >> 48)) {
@@ -283,6 +283,13 @@ static int accept_connection(struct msg_ep *msg, const void *data, size_t size)
 	return 0;
 }
 
+/* Our port may be about to close, and the client must not depend on ICMP to learn that. */
+static void decline_if_taken(struct msg_ep *msg)
+{
+	if (msg->state == MSG_TAKEN && !msg->lost.err && !connect_partner(msg, msg->peer_name))
+		handshake_send(msg->partner, STEP_REJECT, 0, NULL, 0);
+}
+
 /* The calls */
 
 static int msg_connect(struct fid_ep *fid, const void *addr, const void *data, size_t size)
@@ -312,6 +319,7 @@ static int msg_shutdown(struct fid_ep *fid, uint64_t flags)
 
 	bool was_connected = msg_of(ep)->state == MSG_CONNECTED;
 
+	decline_if_taken(msg_of(ep));
 	end(msg_of(ep));
 	proto_ep_disconnect(ep);
 	flush_receives(msg_of(ep));
@@ -377,6 +385,7 @@ static void msg_fini(struct msg_ep *msg)
 	struct proto_ep *ep = &msg->ep;
 
 	ep->closing = true;
+	decline_if_taken(msg);
 	end(msg);
 	proto_ep_disconnect(ep);
 	reliable_fini(ep);

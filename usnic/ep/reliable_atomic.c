@@ -25,8 +25,9 @@ static const struct buffers plain = { .form = ATOMIC_PLAIN };
 static size_t element_size(const struct usnic_domain *domain, enum atomic_form form,
 			   enum fi_datatype datatype, enum fi_op op)
 {
-	/* Before 2.0 that number is the end of the list. */
-	if ((int)op == ARITHMETIC_DIFF && domain->api_version < FI_VERSION(2, 0))
+	/* Before 2.0 those numbers end the lists, or lie past their ends. */
+	if (((int)op == ARITHMETIC_DIFF || (int)datatype >= ARITHMETIC_FLOAT16) &&
+	    domain->api_version < FI_VERSION(2, 0))
 		return 0;
 	return arithmetic_size(form, datatype, op);
 }

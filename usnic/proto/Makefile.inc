@@ -8,6 +8,8 @@ libusnic_internal_la_SOURCES += \
 	usnic/proto/frame.h \
 	usnic/proto/match.c \
 	usnic/proto/match.h \
+	usnic/proto/minifloat.c \
+	usnic/proto/minifloat.h \
 	usnic/proto/parcel.c \
 	usnic/proto/parcel.h \
 	usnic/proto/parser.c \

@@ -4,6 +4,7 @@
 #include <rdma/fi_domain.h>
 #include <string.h>
 
+#include "usnic/proto/minifloat.h"
 #include "usnic/util/base.h"
 
 #define OP(name) (1U << (name))
@@ -62,15 +63,30 @@
 		return (TYPE)((y & c) | (x & ~c));
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): CASES is a list of case labels */
-#define DEFINE_APPLY(name, TYPE, CASES)                                              \
-	static TYPE combine_##name(unsigned int op, TYPE x, TYPE y, TYPE c)          \
-	{                                                                            \
-		switch (op) {                                                        \
-			CASES                                                        \
-		default:                                                             \
-			return y;                                                    \
-		}                                                                    \
-	}                                                                            \
+#define DEFINE_APPLY(name, TYPE, CASES)                                     \
+	static TYPE combine_##name(unsigned int op, TYPE x, TYPE y, TYPE c) \
+	{                                                                   \
+		switch (op) {                                               \
+			CASES                                               \
+		default:                                                    \
+			return y;                                           \
+		}                                                           \
+	}                                                                   \
+	DEFINE_LOOP(name, TYPE)
+
+#define DEFINE_MINIFLOAT(name, TYPE, ...)                                                         \
+	static TYPE combine_##name(unsigned int op, TYPE x, TYPE y, TYPE c)                       \
+	{                                                                                         \
+		static const struct minifloat format = { __VA_ARGS__ };                           \
+		double result =                                                                   \
+			combine_double(op, minifloat_widen(&format, x),                           \
+				       minifloat_widen(&format, y), minifloat_widen(&format, c)); \
+                                                                                                  \
+		return (TYPE)minifloat_narrow(&format, result);                                   \
+	}                                                                                         \
+	DEFINE_LOOP(name, TYPE)
+
+#define DEFINE_LOOP(name, TYPE)                                                      \
 	static void apply_##name(unsigned int op, char *target, const char *operand, \
 				 const char *compare, size_t count)                  \
 	{                                                                            \
@@ -109,6 +125,11 @@ DEFINE_COMPLEX(float_complex, float _Complex)
 DEFINE_COMPLEX(double_complex, double _Complex)
 DEFINE_COMPLEX(long_double_complex, long double _Complex)
 
+DEFINE_MINIFLOAT(float16, uint16_t, 5, 10, true)
+DEFINE_MINIFLOAT(bfloat16, uint16_t, 8, 7, true)
+DEFINE_MINIFLOAT(float8_e4m3, uint8_t, 4, 3, false)
+DEFINE_MINIFLOAT(float8_e5m2, uint8_t, 5, 2, true)
+
 #define INTEGER_OPS (COMMON_OPS | ORDER_OPS | BIT_OPS)
 #define REAL_OPS (COMMON_OPS | ORDER_OPS)
 
@@ -135,6 +156,10 @@ static const struct {
 	[FI_DOUBLE_COMPLEX] = { 2 * sizeof(double), COMMON_OPS, apply_double_complex },
 	[FI_LONG_DOUBLE_COMPLEX] = { 2 * sizeof(long double), COMMON_OPS,
 				     apply_long_double_complex },
+	[ARITHMETIC_FLOAT16] = { 2, REAL_OPS, apply_float16 },
+	[ARITHMETIC_BFLOAT16] = { 2, REAL_OPS, apply_bfloat16 },
+	[ARITHMETIC_FLOAT8_E4M3] = { 1, REAL_OPS, apply_float8_e4m3 },
+	[ARITHMETIC_FLOAT8_E5M2] = { 1, REAL_OPS, apply_float8_e5m2 },
 };
 
 static bool compares(unsigned int op)

@@ -7,8 +7,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* libfabric 2's FI_DIFF, which older headers lack. */
+/* libfabric 2's FI_DIFF, FI_FLOAT16 and so on, which older headers lack. */
 #define ARITHMETIC_DIFF 19
+#define ARITHMETIC_FLOAT16 16
+#define ARITHMETIC_BFLOAT16 17
+#define ARITHMETIC_FLOAT8_E4M3 18
+#define ARITHMETIC_FLOAT8_E5M2 19
 
 enum atomic_form {
 	ATOMIC_PLAIN,

@@ -127,6 +127,16 @@ static void report_data(const struct access *access)
 						FI_ADDR_NOTAVAIL);
 }
 
+/* A region's counter counts requests, not ranges. */
+static bool is_last_in_its_region(const struct access *access, size_t index)
+{
+	for (size_t i = index + 1; i < access->count; i++) {
+		if (access->grants[i].use.mr == access->grants[index].use.mr)
+			return false;
+	}
+	return true;
+}
+
 /* Let go of the regions, and tell the application if the request was @served. */
 static void access_end(struct access *access, bool served)
 {
@@ -134,7 +144,7 @@ static void access_end(struct access *access, bool served)
 	bool wrote = served && (access->kind & FI_REMOTE_WRITE);
 
 	for (size_t i = 0; i < access->count; i++)
-		mr_release(&access->grants[i].use, wrote);
+		mr_release(&access->grants[i].use, wrote && is_last_in_its_region(access, i));
 	if (served) {
 		bool fetched = access->kind & FI_REMOTE_READ;
 
