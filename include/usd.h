@@ -163,6 +163,7 @@ struct usd_queue_info {
 	uint32_t max_payload;	/* of one datagram */
 	uint32_t max_segments;	/* datagrams that one usd_tx may be cut into */
 	uint32_t recv_capacity; /* full-sized datagrams that can wait unread without loss */
+	uint32_t recv_posts;	/* descriptors that posted receives can always take */
 	bool recv_is_syscall;	/* an idle usd_recv() enters the kernel */
 	bool can_post;		/* the zero-copy calls below work on it */
 };

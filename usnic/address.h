@@ -4,6 +4,8 @@
 #define USNIC_ADDRESS_H
 
 #include <arpa/inet.h>
+#include <endian.h>
+#include <string.h>
 #include <usd.h>
 
 #include "usnic/link.h"
@@ -17,7 +19,11 @@ static inline link_addr address_from_usd(struct usd_addr addr)
 
 static inline struct usd_addr address_to_usd(link_addr addr)
 {
-	return (struct usd_addr){ htonl((uint32_t)(addr >> 16)), htons((uint16_t)addr) };
+	uint64_t bytes = htobe64(addr << 16); /* the host's four, then the port's two */
+	struct usd_addr converted;
+
+	memcpy(&converted, &bytes, sizeof(converted));
+	return converted;
 }
 
 /* Writes "192.0.2.1:4000", for logs and errors, and returns @text. */

@@ -14,7 +14,6 @@
 #define MAX_ATTACH_DELAY_MS 8000
 #define DRAIN_PATIENCE_MS 200
 #define DRAIN_NAP_NS 10000
-#define NEXT_GENERATION (1ULL << 48)
 
 /* A change of either is one of the things that fail a QP. */
 static void read_mac_and_mtu(struct vic_queue *queue)
@@ -42,7 +41,7 @@ int vic_attach(struct vic_queue *queue)
 		return ret;
 	vic_ring_doorbell(recv->registers, (uint32_t)(recv->posted & recv->mask));
 	read_mac_and_mtu(queue);
-	queue->tx.generation += NEXT_GENERATION;
+	vic_forget_paths(&queue->tx);
 	queue->card = VIC_ATTACHED;
 	queue->is_confused = false;
 	return 0;
@@ -115,7 +114,7 @@ void vic_tend_now(struct vic_queue *queue, uint64_t now)
 	if (now < queue->check_ms || queue->card == VIC_GONE_FOR_GOOD)
 		return;
 	queue->check_ms = now + CHECK_INTERVAL_MS;
-	queue->tx.generation += NEXT_GENERATION;
+	vic_forget_paths(&queue->tx);
 
 	int ret = queue->card == VIC_ATTACHED ? check_attached(queue, now) :
 						check_detached(queue, now);

@@ -61,6 +61,8 @@ struct vic_completion {
 #define VIC_DONE_END (1U << 14) /* of a received frame */
 #define VIC_DONE_QUEUE_SHIFT 16
 #define VIC_MAX_QUEUE_INDEX 0x3ffU
+#define VIC_DONE_QUEUE (VIC_MAX_QUEUE_INDEX << VIC_DONE_QUEUE_SHIFT)
+#define VIC_DONE_NAME (VIC_DONE_QUEUE | VIC_DONE_INDEX) /* of a descriptor */
 
 /* In status; all but the type and the colour are for receives */
 #define VIC_DONE_PACKET_ERROR (1ULL << 14)
@@ -85,11 +87,6 @@ static inline uint32_t vic_done_index(struct vic_completion done)
 	return done.origin & VIC_DONE_INDEX;
 }
 
-static inline uint32_t vic_done_queue(struct vic_completion done)
-{
-	return (uint32_t)done.origin >> VIC_DONE_QUEUE_SHIFT & VIC_MAX_QUEUE_INDEX;
-}
-
 static inline uint32_t vic_done_type(struct vic_completion done)
 {
 	return done.status >> VIC_DONE_TYPE_SHIFT & 0xf;
@@ -106,13 +103,17 @@ static inline uint32_t vic_done_bytes(struct vic_completion done)
 	return done.status & VIC_MAX_BUFFER;
 }
 
-/* The card vouches for a whole UDP datagram and all its checksums. */
+/* A receive of either type, in which the card vouches for a whole UDP datagram and all its
+ * checksums. */
 static inline bool vic_done_is_verified(struct vic_completion done)
 {
 	const uint64_t good = VIC_DONE_UDP_SUM_GOOD | VIC_DONE_UDP | VIC_DONE_IP_SUM_GOOD |
-			      VIC_DONE_IPV4 | VIC_DONE_FCS_GOOD;
+			      VIC_DONE_IPV4 | VIC_DONE_FCS_GOOD |
+			      (uint64_t)VIC_TYPE_RECV << VIC_DONE_TYPE_SHIFT;
+	const uint64_t bad =
+		VIC_DONE_FRAGMENT | VIC_DONE_PACKET_ERROR | 8ULL << VIC_DONE_TYPE_SHIFT;
 
-	return (done.status & (good | VIC_DONE_FRAGMENT | VIC_DONE_PACKET_ERROR)) == good;
+	return (done.status & (good | bad)) == good;
 }
 
 /* The frame filled its buffers and went on. */

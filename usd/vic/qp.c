@@ -100,9 +100,9 @@ static int start_queues(struct vic_qp *qp, const struct vic_grant *grant, struct
 	vic_write(qp->bar.rq, VIC_ENABLE, 1);
 	vic_write(qp->bar.wq, VIC_ENABLE, 1);
 	send->registers = qp->bar.wq;
-	send->index = grant->wq;
+	send->name = grant->wq << VIC_DONE_QUEUE_SHIFT;
 	recv->registers = qp->bar.rq;
-	recv->index = grant->rq;
+	recv->name = grant->rq << VIC_DONE_QUEUE_SHIFT;
 	return 0;
 }
 

@@ -92,6 +92,7 @@ static int allocate(struct vic_queue *queue)
 		return vic_start_copying(queue);
 	rx->mode = VIC_RECV_POSTED;
 	rx->capacity = rx->ring.mask;
+	queue->base.info.recv_posts = (uint32_t)(rx->capacity - VIC_PIECE_SLACK);
 	return 0;
 }
 
@@ -194,8 +195,8 @@ static int start(struct vic_queue *queue, const struct usd_queue_params *params)
 		.max_segments = VIC_MAX_SEGMENTS,
 		.can_post = params->flags & USD_QUEUE_POSTING,
 	};
-	if (queue->base.info.can_post)
-		queue->base.post_ops = &post_ops;
+	queue->post_ops = post_ops;
+	queue->base.post_ops = &queue->post_ops;
 	queue->tx.source.addr = queue->base.info.addr;
 	memcpy(queue->tx.source.mac, device->attrs.mac, USD_MAC_SIZE);
 	choose_sizes(queue, params);

@@ -15,7 +15,10 @@
 #define VIC_LINE 64	  /* the room for one frame's headers; payloads start on a cache line */
 #define VIC_RECV_BATCH 32 /* buffers that one usd_recv() lends */
 #define VIC_MAX_SEGMENTS 64
+/* The card gives up the pieces that a frame did not need only with the next frame. */
+#define VIC_PIECE_SLACK (2 * (uint64_t)USD_POST_MAX_IOV)
 #define VIC_PATH_BITS 8
+#define VIC_GENERATION_BITS 16
 #define VIC_MAX_PAYLOAD (VIC_MAX_BUFFER - USD_FRAME_HEADERS)
 
 /* The headers of every frame to one port, but for the lengths. */
@@ -100,6 +103,7 @@ enum vic_card_state {
 
 struct vic_queue {
 	struct usd_queue base;
+	struct usd_post_ops post_ops; /* a recall changes them */
 	struct vic_device *device;
 	struct usd_queue *socket;
 	struct usd_queue_stats stats; /* of the rings */
@@ -163,6 +167,7 @@ int vic_post_sendv(struct usd_queue *base, const struct iovec *iov, size_t count
 		   struct usd_addr to, void *context);
 int vic_poll_send(struct usd_queue *base, void **context);
 void vic_reap_sends(struct vic_queue *queue);
+void vic_forget_paths(struct vic_sender *tx);
 
 /* recv.c */
 int vic_recv(struct usd_queue *base, struct usd_rx *rx, unsigned int max);

@@ -5,9 +5,8 @@
 #include "usd/log.h"
 #include "usd/vic/queue.h"
 
+#define UDP_HEADER 8
 #define MAX_PIECES (USD_POST_MAX_IOV + 1)
-/* The card gives up the pieces that a frame did not need only with the next frame. */
-#define PIECE_SLACK (2 * (uint64_t)USD_POST_MAX_IOV)
 /* How long the socket is read on every idle poll after it had a datagram. */
 #define SOCKET_BUSY_MS 100
 
@@ -21,40 +20,49 @@ struct receive {
 
 /* Filling the ring */
 
-static inline void add_piece(struct vic_receiver *rx, uint64_t at, struct vic_slot slot)
+static inline void add_piece(struct vic_receiver *rx, uint64_t index, void *context, uint8_t *frame,
+			     void *buffer, uint64_t piece, uint64_t control)
 {
-	rx->slots[at & rx->ring.mask] = slot;
-	rx->ring.descriptors[at & rx->ring.mask] = vic_describe(
-		slot.buffer, slot.piece.length, slot.piece.before ? VIC_RECV_CONTINUES : 0);
+	struct vic_slot *slot = &rx->slots[index];
+
+	rx->ring.descriptors[index] = vic_describe(buffer, control, 0);
+	slot->context = context;
+	slot->frame = frame;
+	slot->buffer = buffer;
+	memcpy(&slot->piece, &piece, sizeof(piece));
 }
+
+/* A field of a vic_piece, which is built in a register and stored at once. */
+#define PIECE(field, value) ((uint64_t)(value) << 8 * offsetof(struct vic_piece, field))
 
 static inline void add_in_place(struct vic_receiver *rx, void *payload, size_t length,
 				void *context)
 {
 	uint8_t *frame = (uint8_t *)payload - USD_FRAME_HEADERS;
-	uint16_t size = (uint16_t)(USD_FRAME_HEADERS + MIN(length, VIC_MAX_PAYLOAD));
+	size_t size = USD_FRAME_HEADERS + MIN(length, VIC_MAX_PAYLOAD);
 
-	add_piece(rx, rx->ring.posted++,
-		  (struct vic_slot){ context, frame, frame, { .length = size } });
+	add_piece(rx, rx->ring.posted++ & rx->ring.mask, context, frame, frame, PIECE(length, size),
+		  size);
 }
 
 /* No piece is empty, and together they hold at most VIC_MAX_PAYLOAD bytes. */
 static inline void add_pieces(struct vic_receiver *rx, const struct iovec *iov, size_t count,
 			      void *context)
 {
-	uint64_t at = rx->ring.posted;
-	uint8_t *frame = (uint8_t *)rx->headers + (at & rx->ring.mask) * VIC_LINE;
-	struct vic_piece piece = { USD_FRAME_HEADERS, .after = (uint8_t)count, .is_headers = true };
+	uint64_t at = rx->ring.posted, mask = rx->ring.mask, offset = USD_FRAME_HEADERS;
+	uint8_t *frame = (uint8_t *)rx->headers + (at & mask) * VIC_LINE;
 
 	rx->ring.posted = at + 1 + count;
-	add_piece(rx, at, (struct vic_slot){ context, frame, frame, piece });
+	add_piece(rx, at & mask, context, frame, frame,
+		  PIECE(length, offset) + PIECE(after, count) + PIECE(is_headers, true), offset);
 	for (size_t i = 0; i < count; i++) {
-		piece = (struct vic_piece){ .length = (uint16_t)iov[i].iov_len,
-					    .offset = (uint16_t)(piece.offset + piece.length),
-					    .after = (uint8_t)(count - 1 - i),
-					    .before = (uint8_t)(i + 1) };
-		add_piece(rx, at + 1 + i,
-			  (struct vic_slot){ context, frame, iov[i].iov_base, piece });
+		size_t length = iov[i].iov_len;
+
+		add_piece(rx, (at + 1 + i) & mask, context, frame, iov[i].iov_base,
+			  PIECE(length, length) + PIECE(offset, offset) +
+				  PIECE(after, count - 1 - i) + PIECE(before, i + 1),
+			  length + VIC_RECV_CONTINUES);
+		offset += length;
 	}
 }
 
@@ -87,7 +95,7 @@ static inline int post_pieces(struct vic_queue *queue, const struct iovec *iov, 
 {
 	struct vic_receiver *rx = &queue->rx;
 
-	rx->capacity = MIN(rx->capacity, rx->ring.mask - PIECE_SLACK);
+	rx->capacity = MIN(rx->capacity, rx->ring.mask - VIC_PIECE_SLACK);
 	if (vic_unlikely(rx->ring.posted - rx->next + count >= rx->capacity))
 		return refuse_post(queue);
 	add_pieces(rx, iov, count, context);
@@ -184,21 +192,19 @@ note_stray(struct vic_queue *queue, struct vic_completion done)
 
 	queue->stats.rx_malformed++;
 	if (queue->is_confused || !vic_done_is_recv(done) ||
-	    vic_done_queue(done) != rx->ring.index || vic_done_index(done) > rx->ring.mask ||
-	    ahead >= rx->ring.posted - rx->next)
+	    (done.origin & VIC_DONE_QUEUE) != rx->ring.name ||
+	    vic_done_index(done) > rx->ring.mask || ahead >= rx->ring.posted - rx->next)
 		return;
 	queue->is_confused = true;
 	usd_warn("%s: the card skipped %u receive buffers, so the queue starts again",
 		 queue->device->name, (unsigned int)ahead);
 }
 
-static inline bool is_expected(const struct vic_receiver *rx, struct vic_completion done)
+/* The card could have written this for the next descriptor, if it is a receive's at all. */
+static inline bool names_next(const struct vic_receiver *rx, uint64_t origin)
 {
-	const uint32_t fields = VIC_DONE_INDEX | VIC_MAX_QUEUE_INDEX << VIC_DONE_QUEUE_SHIFT;
-
-	return (done.origin & fields) ==
-		       ((rx->next & rx->ring.mask) | rx->ring.index << VIC_DONE_QUEUE_SHIFT) &&
-	       vic_done_is_recv(done) && rx->next != rx->ring.posted;
+	return (origin & VIC_DONE_NAME) == ((rx->next & rx->ring.mask) | rx->ring.name) &&
+	       rx->next != rx->ring.posted;
 }
 
 struct headers {
@@ -219,19 +225,19 @@ static inline bool accept_usual(struct vic_queue *queue, const struct vic_slot *
 {
 	const uint32_t plain_ipv4 = 0x450008, but_tos = 0xffffff, loopback = 127, multicast = 224;
 	const struct headers *headers = (const struct headers *)slot->frame;
-	uint32_t ip_length = ntohs(headers->ip_length), network = headers->from_ip & 0xff;
-	uint32_t bytes = vic_done_bytes(done);
+	uint64_t bytes = vic_done_bytes(done);
+	uint32_t length =
+		ntohs(headers->udp_length) - (uint32_t)UDP_HEADER; /* huge if it is short */
+	uint8_t network = (uint8_t)headers->from_ip;
 
 	if (vic_unlikely(!vic_done_is_verified(done) || bytes > slot->piece.length ||
 			 (headers->kind & but_tos) != plain_ipv4 ||
-			 ip_length + USD_ETHERNET_HEADER > slot->piece.offset + bytes ||
-			 ip_length < USD_IP_UDP_HEADERS ||
-			 ntohs(headers->udp_length) + 20U != ip_length ||
-			 headers->to_port != queue->base.info.addr.port_be ||
-			 network - 1 >= multicast - 1 || network == loopback))
+			 (uint64_t)length + USD_FRAME_HEADERS > slot->piece.offset + bytes ||
+			 htons((uint16_t)(length + USD_IP_UDP_HEADERS)) != headers->ip_length ||
+			 (uint8_t)(network - 1) >= multicast - 1 || network == loopback))
 		return false;
 	arrival->context = slot->context;
-	arrival->length = ip_length - USD_IP_UDP_HEADERS;
+	arrival->length = length;
 	arrival->error = 0;
 	arrival->from.ipaddr_be = headers->from_ip;
 	arrival->from.port_be = headers->from_port;
@@ -269,7 +275,7 @@ static inline __attribute__((always_inline)) bool take_frame(struct vic_queue *q
 		struct vic_completion done = vic_ring_take_completion(&rx->ring);
 		const struct vic_slot *slot = &rx->slots[rx->next & rx->ring.mask];
 
-		if (vic_unlikely(!is_expected(rx, done))) {
+		if (vic_unlikely(!names_next(rx, done.origin) || !vic_done_is_recv(done))) {
 			note_stray(queue, done);
 			break;
 		}
@@ -377,18 +383,6 @@ int vic_recv(struct usd_queue *base, struct usd_rx *out, unsigned int max)
 
 /* Posted receives */
 
-void vic_recall_recvs(struct usd_queue *base)
-{
-	struct vic_queue *queue = vic_queue_of(base);
-
-	if (queue->rx.mode != VIC_RECV_POSTED)
-		return;
-	/* Nothing short of a new QP is known to take buffers back from the card. */
-	vic_drain_and_detach(queue);
-	queue->rx.mode = VIC_RECV_RETURNING;
-	queue->rx.capacity = 0;
-}
-
 static void finish_returning(struct vic_queue *queue)
 {
 	if (queue->card == VIC_GONE_FOR_GOOD) {
@@ -402,10 +396,13 @@ static void finish_returning(struct vic_queue *queue)
 	}
 }
 
-static int return_receive(struct vic_queue *queue, struct usd_arrival *arrival)
+static int return_receive(struct usd_queue *base, struct usd_arrival *arrival)
 {
+	struct vic_queue *queue = vic_queue_of(base);
 	struct vic_receiver *rx = &queue->rx;
 
+	if (rx->mode != VIC_RECV_RETURNING)
+		return 0;
 	/* The card has stopped, so these end. */
 	while (vic_ring_has_completion(&rx->ring))
 		if (take_frame(queue, arrival))
@@ -425,12 +422,23 @@ static int return_receive(struct vic_queue *queue, struct usd_arrival *arrival)
 	return 1;
 }
 
+void vic_recall_recvs(struct usd_queue *base)
+{
+	struct vic_queue *queue = vic_queue_of(base);
+
+	if (queue->rx.mode != VIC_RECV_POSTED)
+		return;
+	/* Nothing short of a new QP is known to take buffers back from the card. */
+	vic_drain_and_detach(queue);
+	queue->rx.mode = VIC_RECV_RETURNING;
+	queue->rx.capacity = 0;
+	queue->post_ops.poll_recv = return_receive;
+}
+
 static int __attribute__((noinline)) poll_idle(struct vic_queue *queue, struct usd_arrival *arrival)
 {
 	struct vic_receiver *rx = &queue->rx;
 
-	if (vic_unlikely(rx->mode != VIC_RECV_POSTED))
-		return rx->mode == VIC_RECV_RETURNING ? return_receive(queue, arrival) : 0;
 	vic_tend(queue);
 	if (rx->next == rx->ring.posted || vic_ring_has_completion(&rx->ring))
 		return 0;
@@ -451,11 +459,38 @@ static int __attribute__((noinline)) poll_idle(struct vic_queue *queue, struct u
 	return 1;
 }
 
+static int __attribute__((noinline))
+poll_slowly(struct vic_queue *queue, struct usd_arrival *arrival)
+{
+	return take_frame(queue, arrival) ? 1 : poll_idle(queue, arrival);
+}
+
+/* The steps of take_frame() for a usual frame in one or two descriptors, with no loop or call. */
 int vic_poll_recv(struct usd_queue *base, struct usd_arrival *arrival)
 {
 	struct vic_queue *queue = vic_queue_of(base);
+	struct vic_receiver *rx = &queue->rx;
 
-	if (vic_unlikely(queue->rx.mode == VIC_RECV_COPYING))
-		return 0;
-	return take_frame(queue, arrival) ? 1 : poll_idle(queue, arrival);
+	if (!vic_ring_has_completion(&rx->ring))
+		return poll_idle(queue, arrival);
+
+	struct vic_completion done = vic_ring_peek_completion(&rx->ring);
+
+	if (!(done.origin & VIC_DONE_END)) {
+		if (vic_unlikely(!names_next(rx, done.origin) || !vic_done_is_recv(done) ||
+				 !rx->slots[rx->next & rx->ring.mask].piece.after))
+			return poll_slowly(queue, arrival);
+		vic_ring_pass_completion(&rx->ring);
+		rx->next++;
+		if (!vic_ring_has_completion(&rx->ring))
+			return 0;
+		done = vic_ring_peek_completion(&rx->ring);
+		if (!(done.origin & VIC_DONE_END))
+			return poll_slowly(queue, arrival);
+	}
+	if (vic_unlikely(!names_next(rx, done.origin) ||
+			 !accept_usual(queue, &rx->slots[rx->next & rx->ring.mask], done, arrival)))
+		return poll_slowly(queue, arrival);
+	vic_ring_pass_completion(&rx->ring);
+	return 1;
 }

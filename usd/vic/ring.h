@@ -14,7 +14,7 @@ struct vic_ring {
 	uint64_t mask;	 /* entries less one */
 	uint64_t posted; /* descriptors so far; never wraps */
 	void *registers; /* the card's, or a stand-in while it is detached */
-	uint32_t index;	 /* of the queue in its VF */
+	uint64_t name;	 /* the queue's index in its VF, where a completion has it */
 	uint8_t colour;	 /* of the completions of this lap */
 	volatile struct vic_completion *next;
 	volatile struct vic_completion *end;
@@ -37,17 +37,28 @@ static inline bool vic_ring_has_completion(const struct vic_ring *ring)
 }
 
 /* There has to be one. The result is a copy, which the card cannot change after it is checked. */
-static inline struct vic_completion vic_ring_take_completion(struct vic_ring *ring)
+static inline struct vic_completion vic_ring_peek_completion(const struct vic_ring *ring)
 {
 	volatile struct vic_completion *entry = ring->next;
 
 	vic_from_card_barrier();
-	ring->next = entry + 1;
-	if (__builtin_expect(ring->next == ring->end, 0)) {
+	return (struct vic_completion){ entry->origin, entry->status };
+}
+
+static inline void vic_ring_pass_completion(struct vic_ring *ring)
+{
+	if (__builtin_expect(++ring->next == ring->end, 0)) {
 		ring->next = ring->completions;
 		ring->colour ^= VIC_COLOUR;
 	}
-	return (struct vic_completion){ entry->origin, entry->status };
+}
+
+static inline struct vic_completion vic_ring_take_completion(struct vic_ring *ring)
+{
+	struct vic_completion done = vic_ring_peek_completion(ring);
+
+	vic_ring_pass_completion(ring);
+	return done;
 }
 
 #endif

@@ -23,7 +23,8 @@ static inline void reap_one(struct vic_sender *tx)
 	struct vic_completion done = vic_ring_take_completion(&tx->ring);
 	uint64_t last = tx->done + ((vic_done_index(done) - tx->done) & tx->ring.mask);
 
-	if (vic_done_type(done) == VIC_TYPE_SEND && vic_done_queue(done) == tx->ring.index &&
+	if (vic_done_type(done) == VIC_TYPE_SEND &&
+	    (done.origin & VIC_DONE_QUEUE) == tx->ring.name &&
 	    vic_done_index(done) <= tx->ring.mask && last < tx->ring.posted)
 		tx->done = last + 1;
 }
@@ -46,12 +47,21 @@ static inline uint64_t key_of(const struct vic_sender *tx, struct usd_addr to)
 	uint64_t bits = 0;
 
 	memcpy(&bits, &to, sizeof(to));
-	return (bits & ((1ULL << 48) - 1)) | tx->generation;
+	return bits << VIC_GENERATION_BITS | tx->generation; /* which shifts the padding out */
 }
 
 static inline struct vic_path *path_of(struct vic_sender *tx, uint64_t key)
 {
-	return &tx->paths[key * 0x9e3779b97f4b0000ULL >> (64 - VIC_PATH_BITS)];
+	return &tx->paths[key * 0x4f1bbcdd >> (64 - VIC_PATH_BITS)];
+}
+
+void vic_forget_paths(struct vic_sender *tx)
+{
+	tx->generation = (tx->generation + 1) % (1U << VIC_GENERATION_BITS);
+	if (tx->generation)
+		return;
+	memset(tx->paths, 0, sizeof(tx->paths));
+	tx->generation = 1; /* no key is 0 */
 }
 
 static inline bool path_serves(const struct vic_path *path, uint64_t key, size_t length)
@@ -337,24 +347,20 @@ int vic_post_sendv(struct usd_queue *base, const struct iovec *iov, size_t count
 	return post_pieces(queue, path, iov, 1, iov->iov_len, context);
 }
 
-static inline int report_send(struct vic_sender *tx, void **context)
+static int __attribute__((noinline)) poll_send_slowly(struct vic_queue *queue, void **context)
 {
+	struct vic_sender *tx = &queue->tx;
 	const struct vic_posted_send *send = &tx->sends[tx->sends_reported & tx->ring.mask];
 
 	if (send->end > tx->done)
+		vic_reap_sends(queue);
+	if (send->end > tx->done) {
+		vic_tend(queue);
 		return 0;
+	}
 	*context = send->context;
 	tx->sends_reported++;
 	return 1;
-}
-
-static int __attribute__((noinline)) poll_send_slowly(struct vic_queue *queue, void **context)
-{
-	vic_reap_sends(queue);
-	if (report_send(&queue->tx, context))
-		return 1;
-	vic_tend(queue);
-	return 0;
 }
 
 int vic_poll_send(struct usd_queue *base, void **context)
@@ -363,7 +369,23 @@ int vic_poll_send(struct usd_queue *base, void **context)
 
 	if (tx->sends_reported == tx->sends_posted)
 		return 0;
-	if (vic_ring_has_completion(&tx->ring))
-		reap_one(tx);
-	return report_send(tx, context) ? 1 : poll_send_slowly(vic_queue_of(base), context);
+
+	const struct vic_posted_send *send = &tx->sends[tx->sends_reported & tx->ring.mask];
+	uint64_t end = send->end;
+
+	if (end <= tx->done || !vic_ring_has_completion(&tx->ring))
+		return poll_send_slowly(vic_queue_of(base), context);
+
+	/* Usually the next completion is for this very send. */
+	struct vic_completion done = vic_ring_peek_completion(&tx->ring);
+
+	if (vic_unlikely((done.origin & VIC_DONE_NAME) !=
+				 (((end - 1) & tx->ring.mask) | tx->ring.name) ||
+			 vic_done_type(done) != VIC_TYPE_SEND))
+		return poll_send_slowly(vic_queue_of(base), context);
+	vic_ring_pass_completion(&tx->ring);
+	tx->done = end;
+	tx->sends_reported++;
+	*context = send->context;
+	return 1;
 }

@@ -18,6 +18,7 @@ libusnic_internal_la_SOURCES += \
 	usnic/core/guard.c usnic/core/guard.h \
 	usnic/core/helper.c usnic/core/helper.h \
 	usnic/core/mr.c usnic/core/mr.h \
+	usnic/core/pins.c usnic/core/pins.h \
 	usnic/core/poll_set.c usnic/core/poll_set.h \
 	usnic/core/poller.c usnic/core/poller.h \
 	usnic/core/progress.c usnic/core/progress.h \
@@ -28,5 +29,5 @@ libusnic_internal_la_SOURCES += \
 	usnic/core/waker.c usnic/core/waker.h \
 	usnic/ep/dgram.c usnic/ep/dgram.h \
 	usnic/ep/dgram_complete.c \
-	usnic/ep/dgram_copy.c \
+	usnic/ep/dgram_copy.c usnic/ep/dgram_direct.c \
 	usnic/ep/dgram_msg.c

@@ -15,6 +15,7 @@
 #define MAX_FIRST_SLOTS (2 * USNIC_MAX_QUEUE_SIZE)
 /* Reads that the ring can satisfy skip the poll, but only so many in a row. */
 #define MAX_UNPOLLED_READS 32
+#define MAX_SHORTCUTS 128
 
 static_assert(offsetof(struct usnic_cq, wait) == WAITABLE_OFFSET, "see waitable_of()");
 
@@ -145,9 +146,38 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_
 	return ret;
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 {
 	return cq_readfrom(fid, buf, count, NULL);
+}
+
+ssize_t cq_read_one_and_release(struct usnic_cq *cq, void *buf)
+{
+	cq->shortcuts_left = cq->shortcut ? MAX_SHORTCUTS : 0;
+	if (!can_skip_poll(cq, 1))
+		waitable_poll(&cq->wait);
+
+	ssize_t ret = take(cq, buf, 1, NULL);
+
+	guard_release(&cq->domain->guard);
+	return ret;
+}
+
+void cq_offer_shortcut(struct usnic_cq *cq, void *owner,
+		       ssize_t (*read)(struct fid_cq *fid, void *buf, size_t count))
+{
+	if (cq->ops.read == cq_read)
+		__atomic_store_n(&cq->ops.read, read, __ATOMIC_RELAXED);
+	if (cq->ops.read == read && !cq->shortcut)
+		cq->shortcut = owner;
+}
+
+void cq_withdraw_shortcut(struct usnic_cq *cq, const void *owner)
+{
+	if (cq->shortcut == owner) {
+		cq->shortcut = NULL;
+		cq->shortcuts_left = 0;
+	}
 }
 
 static ssize_t take_error(struct usnic_cq *cq, struct fi_cq_err_entry *error)
@@ -292,7 +322,7 @@ static struct fi_ops cq_fid_ops = {
 	.ops_open = no_ops_open,
 };
 
-static struct fi_ops_cq cq_ops = {
+static const struct fi_ops_cq cq_ops = {
 	.size = sizeof(struct fi_ops_cq),
 	.read = cq_read,
 	.readfrom = cq_readfrom,
@@ -330,7 +360,8 @@ int usnic_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 
 	if (!cq)
 		return -FI_ENOMEM;
-	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq->ops };
+	cq->ops = cq_ops;
 	cq->domain = domain_of(domain);
 	cq->format = attr->format == FI_CQ_FORMAT_UNSPEC ? FI_CQ_FORMAT_CONTEXT : attr->format;
 	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;

@@ -39,6 +39,9 @@ struct usnic_cq {
 	struct pool data_pool;
 	STAILQ_HEAD(, cq_error_data) error_data;
 	struct err_data loan;
+	void *shortcut;	    /* its owner; may be NULL */
+	int shortcuts_left; /* until an ordinary read, which polls every engine */
+	struct fi_ops_cq ops;
 };
 
 /* Double the ring; false when out of memory. */
@@ -94,6 +97,24 @@ struct cq_error {
 
 void cq_write_error(struct usnic_cq *cq, const struct fi_cq_tagged_entry *entry,
 		    const struct cq_error *error);
+
+/*
+ * A shortcut is an endpoint's own fi_cq_read(), which can give a completion straight to the
+ * application. The first offer holds until it is withdrawn. Another thread may be about to
+ * run @read at any time after that, so the CQ takes later offers only of the same one.
+ */
+void cq_offer_shortcut(struct usnic_cq *cq, void *owner,
+		       ssize_t (*read)(struct fid_cq *fid, void *buf, size_t count));
+void cq_withdraw_shortcut(struct usnic_cq *cq, const void *owner);
+
+static inline bool cq_may_take_shortcut(struct usnic_cq *cq)
+{
+	return !cq->tail && --cq->shortcuts_left >= 0; /* an empty ring is rewound */
+}
+
+/* The ordinary fi_cq_read(), which takes the guard itself; and its rest, for a shortcut. */
+ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count);
+ssize_t cq_read_one_and_release(struct usnic_cq *cq, void *buf);
 
 /* fi_cq_open(). Takes the guard itself. */
 int usnic_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,

@@ -127,6 +127,7 @@ static int domain_close(struct fid *fid)
 	if (domain->eq)
 		eq_release(domain->eq, NULL);
 	usd_close(domain->device);
+	pins_fini(&domain->pins);
 	poller_fini(&domain->poller);
 	table_fini(&domain->regions);
 	domain->fabric->users--;
@@ -211,6 +212,8 @@ static int open_domain(struct usnic_fabric *fabric, const struct fi_info *info, 
 	poller_init(&domain->poller, &domain->guard);
 	table_init(&domain->regions);
 	domain->is_private = is_private;
+	domain->pins_memory = usd_can_register(domain->device) && info->ep_attr &&
+			      info->ep_attr->type == FI_EP_DGRAM;
 	if (!is_private)
 		opened_add(&domain->opened, &fabric->fid, &domain->fid, domain->attrs.name);
 	fabric->users++;

@@ -8,6 +8,7 @@
 #include <usd.h>
 
 #include "usnic/core/guard.h"
+#include "usnic/core/pins.h"
 #include "usnic/core/poller.h"
 #include "usnic/info/opened.h"
 #include "usnic/settings.h"
@@ -34,7 +35,9 @@ struct usnic_domain {
 	int mr_mode;	      /* FI_MR_VIRT_ADDR and FI_MR_PROV_KEY, where they apply */
 	uint64_t last_key;    /* of the keys that the provider chose */
 	struct table regions; /* those that peers may access, by key */
-	unsigned int users;   /* open objects; closing the domain needs 0 */
+	bool pins_memory;     /* it was opened for DGRAM on a card that needs that */
+	struct pins pins;
+	unsigned int users; /* open objects; closing the domain needs 0 */
 	/* For the layers above */
 	struct arena *arena;
 	LIST_HEAD(, msg_port) msg_ports;

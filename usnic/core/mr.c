@@ -21,6 +21,7 @@ struct usnic_mr {
 	uint64_t base; /* the address by which peers know its start */
 	uint64_t access;
 	struct usnic_cntr *cntr;
+	struct usd_memory *pinned; /* may be NULL */
 	LIST_HEAD(, mr_use) uses;
 };
 
@@ -59,10 +60,45 @@ void mr_release(struct mr_use *use, bool written)
 	use->mr = NULL;
 }
 
+static struct pin_range range_of(const struct usnic_mr *mr)
+{
+	return (struct pin_range){ mr->start, mr->start + mr->length };
+}
+
 /*
- * Every driver copies, so a region is only a record. One that reads and writes
- * the application's memory would pin it in publish(), and unpin it here.
+ * What cannot be pinned, such as read-only memory, is copied when it is used. Only
+ * a user who named the driver gets an error for the locked-memory limit.
  */
+static int pin(struct usnic_mr *mr)
+{
+	struct usnic_domain *domain = mr->domain;
+
+	if (!domain->pins_memory || !mr->length)
+		return 0;
+
+	int ret = usd_register(domain->device, (void *)mr->start, mr->length, &mr->pinned);
+
+	if (ret)
+		return ret == -ENOMEM && domain->settings.driver != USD_DRIVER_AUTO ? -FI_ENOMEM :
+										      0;
+	guard_take(&domain->guard);
+	ret = pins_add(&domain->pins, range_of(mr)) ? 0 : -FI_ENOMEM;
+	guard_release(&domain->guard);
+	if (ret)
+		usd_deregister(mr->pinned);
+	return ret;
+}
+
+static void unpin(const struct usnic_mr *mr)
+{
+	if (!mr->pinned)
+		return;
+	guard_take(&mr->domain->guard);
+	pins_remove(&mr->domain->pins, range_of(mr));
+	guard_release(&mr->domain->guard);
+	usd_deregister(mr->pinned);
+}
+
 static void withdraw(struct usnic_mr *mr)
 {
 	struct mr_use *use;
@@ -103,6 +139,7 @@ static int mr_close(struct fid *fid)
 {
 	struct usnic_mr *mr = mr_of(fid);
 
+	unpin(mr);
 	guard_take(&mr->domain->guard);
 	withdraw(mr);
 	guard_release(&mr->domain->guard);
@@ -159,7 +196,7 @@ static int mr_control(struct fid *fid, int command, void *arg)
 {
 	if (command == FI_GET_RAW_MR)
 		return give_raw_key(mr_of(fid), arg);
-	/* A region starts enabled, and holds no pages that could go stale. */
+	/* A region starts enabled, and FI_MR_MMU_NOTIFY is never asked for. */
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
 }
 
@@ -222,6 +259,11 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 		.base = domain->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)iov->iov_base : 0,
 		.access = access,
 	};
+	ret = pin(mr);
+	if (ret) {
+		free(mr);
+		return ret;
+	}
 
 	guard_take(&domain->guard);
 	ret = publish(mr, key);
@@ -240,8 +282,10 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 		*registered = &mr->fid;
 	}
 	guard_release(&domain->guard);
-	if (ret)
+	if (ret) {
+		unpin(mr);
 		free(mr);
+	}
 	return ret;
 }
 

@@ -28,11 +28,26 @@ static int leave(struct dgram_ep *ep, int ret)
 
 static int bind_port(struct dgram_ep *ep)
 {
-	int ret = ep->queue ? 0 : ep->path->open(ep);
+	const struct usnic_domain *domain = ep->base.domain;
+	const struct usd_queue_params params = {
+		.port_be = address_to_usd(ep->base.name).port_be,
+		.flags = ep->queue_flags,
+		.send_depth = (uint32_t)MIN(ep->base.tx.size, domain->attrs.max_send_depth),
+		.recv_depth = (uint32_t)MIN(ep->base.rx.size, domain->attrs.max_recv_depth),
+		.recv_buffer = domain->settings.rcvbuf,
+	};
 
-	if (!ret)
-		ep->base.name = address_from_usd(usd_queue_info(ep->queue)->addr);
-	return ret;
+	if (ep->queue)
+		return 0;
+
+	int ret = usd_queue_open(domain->device, &params, &ep->queue);
+
+	if (ret)
+		return ret;
+	ep->base.name = address_from_usd(usd_queue_info(ep->queue)->addr);
+	ep->engine.fd_count = usd_queue_fds(ep->queue, ep->engine.fds);
+	ep->tx.lends = ep->rx.lends = usd_queue_info(ep->queue)->can_post;
+	return 0;
 }
 
 static int dgram_getname(struct fid *fid, void *addr, size_t *size)
@@ -90,9 +105,10 @@ static int enable(struct dgram_ep *ep)
 static int dgram_control(struct fid *fid, int command, void *arg)
 {
 	struct dgram_ep *ep = enter(fid);
+	int ret = command == FI_ENABLE ? enable(ep) : endpoint_control(&ep->base, command, arg);
 
-	return leave(ep,
-		     command == FI_ENABLE ? enable(ep) : endpoint_control(&ep->base, command, arg));
+	dgram_direct_refresh(ep);
+	return leave(ep, ret);
 }
 
 static int dgram_bind(struct fid *fid, struct fid *bound, uint64_t flags)
@@ -124,7 +140,7 @@ static int dgram_close(struct fid *fid)
 	struct dgram_ep *ep = enter(fid);
 
 	if (ep->base.enabled) {
-		ep->path->flush(ep); /* an injected send's caller cannot know that it waits */
+		dgram_flush(ep); /* an injected send's caller cannot know that it waits */
 		progress_detach(ep->base.domain, &ep->engine);
 	}
 	dgram_sides_fini(ep);
@@ -159,6 +175,8 @@ static struct fi_ops_cm dgram_cm_ops = {
 	.join = no_join,
 };
 
+static const struct engine_ops engine_ops = { dgram_copy_poll, dgram_copy_arm };
+
 static int init(struct dgram_ep *ep, struct usnic_domain *domain, const struct fi_info *info,
 		void *context)
 {
@@ -170,11 +188,13 @@ static int init(struct dgram_ep *ep, struct usnic_domain *domain, const struct f
 	ep->base.fid.ops = &dgram_ep_ops;
 	ep->base.fid.cm = &dgram_cm_ops;
 	ep->base.fid.msg = &dgram_msg_ops;
-	ep->path = &dgram_copy_path;
-	ep->engine.ops = &ep->path->engine;
+	ep->engine.ops = &engine_ops;
+	ep->recv_batch = 1;
 	ep->prefix = ep->base.mode & FI_MSG_PREFIX ? USNIC_DGRAM_PREFIX_SIZE : 0;
 	ep->max_msg_size = info_dgram_max_msg_size(&domain->attrs);
 	ep->inject_size = info_dgram_inject_size(&domain->attrs);
+	if (domain->pins_memory)
+		dgram_direct_init(ep);
 	ret = dgram_sides_init(ep);
 	if (ret) {
 		dgram_sides_fini(ep);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A DGRAM endpoint. dgram.c is its life cycle, dgram_msg.c posts operations and
- * dgram_complete.c completes them. None moves a byte: that is the job of a
- * dgram_path, of which dgram_copy.c is the one for libusd's copying queues.
+ * dgram_complete.c completes them. None moves a byte: dgram_copy.c has libusd
+ * copy those of posted operations, and dgram_direct.c lends buffers to a VIC.
  *
  * Calls need the domain's guard.
  */
@@ -34,12 +34,14 @@ struct dgram_side {
 	struct dgram_ops spare;
 	struct dgram_op *all;
 	size_t fresh; /* operations of @all from here on were never used */
+	bool lends;
+	size_t lent;	    /* operations that the card has; they are on no list */
+	size_t quick_limit; /* of lent, for the short way through fi_send() or fi_recv() */
 };
 
 struct dgram_ep {
 	struct endpoint base;
 	struct engine engine;
-	const struct dgram_path *path;
 	struct usd_queue *queue; /* NULL until the port is bound */
 	struct dgram_side tx;
 	struct dgram_side rx;
@@ -47,36 +49,54 @@ struct dgram_ep {
 	size_t max_msg_size;
 	size_t inject_size;
 	struct pool copies;
-	unsigned int recv_batch; /* the path's */
+	unsigned int recv_batch;
+	uint32_t queue_flags;
+	bool has_lent_pieces; /* so the count of lent receives no longer tells how full the ring is
+			       */
+	struct fi_ops_msg msg_ops; /* of an endpoint that may lend */
 };
 
-struct dgram_path {
-	/* Polling sends what is posted and fills what receives are posted, oldest first. */
-	struct engine_ops engine;
+/* dgram_copy.c. Polling sends what is posted and fills what receives are posted, oldest first. */
+void dgram_copy_poll(struct engine *engine);
+bool dgram_copy_arm(struct engine *engine, uint64_t *deadline);
 
-	/* Bind the port of base.name; set queue and the engine's descriptors. Logs its error. */
-	int (*open)(struct dgram_ep *ep);
+/*
+ * Offer @op while no other send is posted. Returns 1 if it is done with, 0 to
+ * have it posted, or an error, logged, for the caller.
+ */
+int dgram_copy_send(struct dgram_ep *ep, const struct dgram_op *op);
 
-	/*
-	 * Offer @op while no other send is posted. Returns 1 if it is done with, 0 to
-	 * have it posted, or an error, logged, for the caller.
-	 */
-	int (*send_now)(struct dgram_ep *ep, const struct dgram_op *op);
+/* Start on the posted sends. */
+void dgram_flush(struct dgram_ep *ep);
 
-	/* Start on the posted sends. */
-	void (*flush)(struct dgram_ep *ep);
-};
+/* dgram_direct.c, for a domain that pins memory. Refresh after enabling or a change of flags. */
+void dgram_direct_init(struct dgram_ep *ep);
+void dgram_direct_refresh(struct dgram_ep *ep);
 
-extern const struct dgram_path dgram_copy_path;
+/*
+ * Lend the buffers of @msg, for which @op is prepared and has its slot of the CQ; @op stays
+ * spare. -FI_EAGAIN means that the operation is to be copied instead.
+ */
+int dgram_lend_send(struct dgram_ep *ep, const struct dgram_op *op, const struct fi_msg *msg);
+int dgram_lend_recv(struct dgram_ep *ep, const struct dgram_op *op, const struct fi_msg *msg);
 
-/* A path hands back a posted operation through one of these. @error is 0 or negative. */
+/* Turn lent receives into posted ones, and lend no more. Returns 0 or -FI_ENOMEM. */
+int dgram_recall_recvs(struct dgram_ep *ep, const char *cause);
+
+/* Post a receive that has its slot of the CQ, and was lent or about to be. */
+struct dgram_op *dgram_repost_recv(struct dgram_ep *ep, void *context, const struct iovec *iov,
+				   size_t count);
+
+/* A posted operation ends through one of these. @error is 0 or negative. */
 void dgram_sent(struct dgram_ep *ep, struct dgram_op *op, int error);
 void dgram_received(struct dgram_ep *ep, struct dgram_op *op, size_t datagram_length,
 		    link_addr from);
 void dgram_recv_failed(struct dgram_ep *ep, struct dgram_op *op, int error);
 
-/* Complete a send without taking it off a list. */
+/* Complete an operation without taking it off a list. */
 void dgram_report_send(struct dgram_ep *ep, const struct dgram_op *op, int error);
+void dgram_report_recv(struct dgram_ep *ep, const struct dgram_op *op, size_t datagram_length,
+		       link_addr from);
 
 /* Returns -FI_ENOMEM; dgram_sides_fini() must follow either way. It reports nothing. */
 int dgram_sides_init(struct dgram_ep *ep);
@@ -85,5 +105,9 @@ void dgram_sides_fini(struct dgram_ep *ep);
 /* The application's calls, which take the guard themselves. */
 extern struct fi_ops_msg dgram_msg_ops;
 extern struct fi_ops_ep dgram_ep_ops;
+ssize_t dgram_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
+		   void *context);
+ssize_t dgram_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t source,
+		   void *context);
 
 #endif

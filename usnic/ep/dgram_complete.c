@@ -103,7 +103,8 @@ static void report_stranger(struct dgram_ep *ep, const struct dgram_op *op, size
 	fail(ep->base.rx.cq, op, FI_RECV, ep->prefix + length, &error);
 }
 
-void dgram_received(struct dgram_ep *ep, struct dgram_op *op, size_t length, link_addr from)
+void dgram_report_recv(struct dgram_ep *ep, const struct dgram_op *op, size_t length,
+		       link_addr from)
 {
 	uint64_t caps = ep->base.caps;
 	fi_addr_t source = caps & FI_SOURCE ? av_find(ep->base.av, from) : FI_ADDR_NOTAVAIL;
@@ -118,6 +119,11 @@ void dgram_received(struct dgram_ep *ep, struct dgram_op *op, size_t length, lin
 		failed = false;
 	}
 	cntr_count(ep->base.cntrs[EP_CNTR_RECV], failed);
+}
+
+void dgram_received(struct dgram_ep *ep, struct dgram_op *op, size_t length, link_addr from)
+{
+	dgram_report_recv(ep, op, length, from);
 	side_retire(&ep->rx, op);
 }
 

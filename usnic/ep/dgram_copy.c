@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The path through libusd's queues, which copy each datagram in and out. */
+/* Moving posted operations through libusd's queues, which copy each datagram in and out. */
 #include "usnic/address.h"
 #include "usnic/ep/dgram.h"
 #include "usnic/util/clock.h"
@@ -25,14 +25,14 @@ static struct usd_tx describe(const struct dgram_op *op)
 	};
 }
 
-static int copy_send_now(struct dgram_ep *ep, const struct dgram_op *op)
+int dgram_copy_send(struct dgram_ep *ep, const struct dgram_op *op)
 {
 	struct usd_tx tx = describe(op);
 
 	return usd_send(ep->queue, &tx, 1);
 }
 
-static void copy_flush(struct dgram_ep *ep)
+void dgram_flush(struct dgram_ep *ep)
 {
 	while (ep->tx.posted_count) {
 		struct usd_tx batch[BATCH];
@@ -73,48 +73,23 @@ static void receive(struct dgram_ep *ep)
 		dgram_recv_failed(ep, TAILQ_FIRST(&ep->rx.posted), count);
 }
 
-static void copy_poll(struct engine *engine)
+void dgram_copy_poll(struct engine *engine)
 {
 	struct dgram_ep *ep = dgram_of(engine);
 
 	if (ep->tx.posted_count)
-		copy_flush(ep);
+		dgram_flush(ep);
 	if (ep->rx.posted_count)
 		receive(ep);
 }
 
-static bool copy_arm(struct engine *engine, uint64_t *deadline)
+bool dgram_copy_arm(struct engine *engine, uint64_t *deadline)
 {
 	struct dgram_ep *ep = dgram_of(engine);
 
 	if (ep->tx.posted_count)
 		*deadline = MIN(*deadline, clock_now() + SEND_RETRY);
 	/* A datagram that no receive is posted for would end every sleep at once. */
-	engine->muted = !ep->rx.posted_count;
+	engine->muted = !ep->rx.posted_count && !ep->rx.lent;
 	return engine->muted || usd_queue_arm(ep->queue) == 0;
 }
-
-static int copy_open(struct dgram_ep *ep)
-{
-	const struct usnic_domain *domain = ep->base.domain;
-	const struct usd_queue_params params = {
-		.port_be = address_to_usd(ep->base.name).port_be,
-		.send_depth = (uint32_t)MIN(ep->base.tx.size, domain->attrs.max_send_depth),
-		.recv_depth = (uint32_t)MIN(ep->base.rx.size, domain->attrs.max_recv_depth),
-		.recv_buffer = domain->settings.rcvbuf,
-	};
-	int ret = usd_queue_open(domain->device, &params, &ep->queue);
-
-	if (ret)
-		return ret;
-	ep->engine.fd_count = usd_queue_fds(ep->queue, ep->engine.fds);
-	ep->recv_batch = 1;
-	return 0;
-}
-
-const struct dgram_path dgram_copy_path = {
-	.engine = { copy_poll, copy_arm },
-	.open = copy_open,
-	.send_now = copy_send_now,
-	.flush = copy_flush,
-};

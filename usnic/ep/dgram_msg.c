@@ -61,24 +61,28 @@ int dgram_sides_init(struct dgram_ep *ep)
 	return 0;
 }
 
-static void side_fini(struct dgram_side *side, struct usnic_cq *cq)
+static void side_fini(struct dgram_ep *ep, struct dgram_side *side, struct usnic_cq *cq)
 {
 	for (size_t i = 0; cq && i < side->posted_count; i++)
 		cq_unreserve(cq);
+	if (cq)
+		cq_withdraw_shortcut(cq, ep);
 	free(side->all);
 }
 
 void dgram_sides_fini(struct dgram_ep *ep)
 {
-	side_fini(&ep->tx, ep->base.tx.cq);
-	side_fini(&ep->rx, ep->base.rx.cq);
+	side_fini(ep, &ep->tx, ep->base.tx.cq);
+	side_fini(ep, &ep->rx, ep->base.rx.cq);
 	pool_fini(&ep->copies);
 }
 
 /* The operation that the next post will use; it stays spare until side_post(). */
 static struct dgram_op *side_next(struct dgram_side *side, size_t size)
 {
-	if (unlikely(TAILQ_EMPTY(&side->spare)) && side->fresh < size) {
+	if (unlikely(side->posted_count + side->lent >= size))
+		return NULL;
+	if (unlikely(TAILQ_EMPTY(&side->spare))) {
 		struct dgram_op *op = &side->all[side->fresh++];
 
 		TAILQ_INSERT_HEAD(&side->spare, op, entry);
@@ -92,6 +96,19 @@ static void side_post(struct dgram_ep *ep, struct dgram_side *side, struct dgram
 	TAILQ_INSERT_TAIL(&side->posted, op, entry);
 	if (!side->posted_count++)
 		progress_remind(ep->base.domain);
+}
+
+struct dgram_op *dgram_repost_recv(struct dgram_ep *ep, void *context, const struct iovec *iov,
+				   size_t count)
+{
+	struct dgram_op *op = side_next(&ep->rx, ep->base.rx.size);
+
+	op->context = context;
+	op->reports = true;
+	op->length = iov_length(iov, count);
+	op->iov_count = (uint32_t)iov_slice(op->iov, iov, count, 0, op->length);
+	side_post(ep, &ep->rx, op);
+	return op;
 }
 
 /* Posting */
@@ -129,6 +146,25 @@ static int take_buffers(const struct dgram_ep *ep, struct dgram_op *op, const st
 	return 0;
 }
 
+/* If the receives are recalled instead, they come before this one, and use up spare operations. */
+static int __attribute__((noinline))
+lend_recv(struct dgram_ep *ep, const struct dgram_op *spare, const struct fi_msg *msg)
+{
+	const struct dgram_op prepared = *spare;
+	int ret = dgram_lend_recv(ep, &prepared, msg);
+
+	if (ret == -FI_ENOMEM && ep->base.rx.cq)
+		cq_unreserve(ep->base.rx.cq);
+	if (ret != -FI_EAGAIN)
+		return ret;
+
+	struct dgram_op *op =
+		dgram_repost_recv(ep, prepared.context, prepared.iov, prepared.iov_count);
+
+	op->reports = prepared.reports;
+	return 0;
+}
+
 static int post_recv(struct dgram_ep *ep, const struct fi_msg *msg, uint64_t flags)
 {
 	int ret = check_post(ep, msg, FI_RECV, flags & ~(RECV_FLAGS | IGNORED_FLAGS));
@@ -146,6 +182,8 @@ static int post_recv(struct dgram_ep *ep, const struct fi_msg *msg, uint64_t fla
 	if (ep->base.rx.cq && !cq_reserve(ep->base.rx.cq))
 		return -FI_ENOMEM;
 	op->reports = ep_side_reports(&ep->base.rx, flags);
+	if (ep->rx.lends)
+		return lend_recv(ep, op, msg);
 	side_post(ep, &ep->rx, op);
 	return 0;
 }
@@ -183,10 +221,18 @@ static bool keep_copy(struct dgram_ep *ep, struct dgram_op *op)
 }
 
 /* A send that cannot leave now waits, so all of tx_attr->size can be posted without -FI_EAGAIN. */
-static int start_send(struct dgram_ep *ep, struct dgram_op *op, uint64_t flags)
+static int start_send(struct dgram_ep *ep, struct dgram_op *op, const struct fi_msg *msg,
+		      uint64_t flags)
 {
+	if (ep->tx.lends && !ep->tx.posted_count && !(flags & FI_INJECT)) {
+		int ret = dgram_lend_send(ep, op, msg);
+
+		if (ret != -FI_EAGAIN)
+			return ret;
+	}
+
 	bool alone = !(flags & FI_MORE) && !ep->tx.posted_count;
-	int ret = alone ? ep->path->send_now(ep, op) : 0;
+	int ret = alone ? dgram_copy_send(ep, op) : 0;
 
 	if (likely(ret > 0)) {
 		dgram_report_send(ep, op, 0);
@@ -198,7 +244,7 @@ static int start_send(struct dgram_ep *ep, struct dgram_op *op, uint64_t flags)
 		return -FI_ENOMEM;
 	side_post(ep, &ep->tx, op);
 	if (!alone && (!(flags & FI_MORE) || ep->tx.posted_count >= MAX_HELD))
-		ep->path->flush(ep);
+		dgram_flush(ep);
 	return 0;
 }
 
@@ -209,8 +255,8 @@ static int post_send(struct dgram_ep *ep, const struct fi_msg *msg, uint64_t fla
 
 	if (ret)
 		return ret;
-	if (unlikely(ep->tx.posted_count == ep->base.tx.size))
-		ep->path->flush(ep);
+	if (unlikely(ep->tx.posted_count + ep->tx.lent == ep->base.tx.size))
+		ep->engine.ops->poll(&ep->engine);
 
 	struct dgram_op *op = side_next(&ep->tx, ep->base.tx.size);
 
@@ -222,7 +268,7 @@ static int post_send(struct dgram_ep *ep, const struct fi_msg *msg, uint64_t fla
 	if (cq && !cq_reserve(cq))
 		return -FI_ENOMEM;
 	op->reports = !silent && ep_side_reports(&ep->base.tx, flags);
-	ret = start_send(ep, op, flags);
+	ret = start_send(ep, op, msg, flags);
 	if (unlikely(ret) && cq)
 		cq_unreserve(cq);
 	return ret;
@@ -250,8 +296,8 @@ static ssize_t dgram_recvv(struct fid_ep *fid, const struct iovec *iov, void **d
 	return dgram_recvmsg(fid, &msg, dgram_of(fid)->base.rx.op_flags);
 }
 
-static ssize_t dgram_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t source,
-			  void *context)
+ssize_t dgram_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t source,
+		   void *context)
 {
 	return dgram_recvv(fid, &(struct iovec){ buf, len }, &desc, 1, source, context);
 }
@@ -282,8 +328,8 @@ static ssize_t dgram_sendv(struct fid_ep *fid, const struct iovec *iov, void **d
 	return guarded_send(fid, &msg, dgram_of(fid)->base.tx.op_flags, false);
 }
 
-static ssize_t dgram_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
-			  void *context)
+ssize_t dgram_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
+		   void *context)
 {
 	return dgram_sendv(fid, &(struct iovec){ (void *)buf, len }, &desc, 1, to, context);
 }
@@ -330,6 +376,9 @@ static ssize_t dgram_cancel(struct fid *fid, void *context)
 		return log_error(-FI_EINVAL, EP_CTRL,
 				 "only an operation with a context can be cancelled");
 	guard_take(&ep->base.domain->guard);
+
+	int ret = ep->rx.lent ? dgram_recall_recvs(ep, "an operation was cancelled") : 0;
+
 	op = find_posted(&ep->rx, context);
 	if (op) {
 		dgram_recv_failed(ep, op, -FI_ECANCELED);
@@ -339,14 +388,15 @@ static ssize_t dgram_cancel(struct fid *fid, void *context)
 			dgram_sent(ep, op, -FI_ECANCELED);
 	}
 	guard_release(&ep->base.domain->guard);
-	return 0;
+	return ret;
 }
 
 static ssize_t size_left(struct dgram_ep *ep, const struct dgram_side *side, size_t size)
 {
 	guard_take(&ep->base.domain->guard);
 
-	ssize_t left = ep->base.enabled ? (ssize_t)(size - side->posted_count) : -FI_EOPBADSTATE;
+	ssize_t left = ep->base.enabled ? (ssize_t)(size - side->posted_count - side->lent) :
+					  -FI_EOPBADSTATE;
 
 	guard_release(&ep->base.domain->guard);
 	return left;
