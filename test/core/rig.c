@@ -18,11 +18,15 @@ void rig_set_environment(void)
 
 struct fi_info *rig_hints(void)
 {
+	const char *driver = getenv("FI_USNIC_DRIVER");
 	struct fi_info *hints = fi_allocinfo();
 
 	assert_non_null(hints);
 	hints->caps = FI_MSG;
 	hints->ep_attr->type = FI_EP_DGRAM;
+	/* DGRAM on a VIC asks for these. Tests that register nothing have their buffers copied. */
+	if (driver && !strcmp(driver, "vic"))
+		hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_ALLOCATED;
 	return hints;
 }
 

@@ -11,6 +11,11 @@
 #include "usd/vic/discover.h"
 #include "usd/vic/queue.h"
 
+bool vic_is_inherited(const struct vic_device *device)
+{
+	return device->owner != getpid();
+}
+
 void vic_watch_start(struct vic_device *device, struct vic_watch *watch)
 {
 	pthread_mutex_lock(&device->lock);
@@ -61,7 +66,7 @@ static int pin(struct vic_device *device, const void *start, size_t length, uint
 
 static void unpin(struct vic_device *device, uint32_t handle)
 {
-	int ret = vic_deregister(&device->context, handle);
+	int ret = vic_is_inherited(device) ? 0 : vic_deregister(&device->context, handle);
 
 	if (ret && ret != -ENODEV)
 		usd_fail(ret, "%s: memory stays pinned until the device is closed", device->name);
@@ -92,7 +97,7 @@ int vic_memory_alloc(struct vic_device *device, size_t length, struct vic_memory
 
 void vic_memory_free(struct vic_device *device, struct vic_memory *memory)
 {
-	if (!memory->start)
+	if (!memory->start || vic_is_inherited(device))
 		return;
 	unpin(device, memory->handle);
 	munmap(memory->start, memory->length);
@@ -164,6 +169,7 @@ static int open_device(struct usd_device *device)
 		free(vic);
 		return ret;
 	}
+	vic->owner = getpid();
 	vic->name = device->attrs.name;
 	pthread_mutex_init(&vic->lock, NULL);
 	device->state = vic;
@@ -174,7 +180,8 @@ static void close_device(struct usd_device *device)
 {
 	struct vic_device *vic = device->state;
 
-	vic_dealloc_pd(&vic->context);
+	if (!vic_is_inherited(vic))
+		vic_dealloc_pd(&vic->context);
 	vic_context_close(&vic->context);
 	pthread_mutex_destroy(&vic->lock);
 	free(vic);

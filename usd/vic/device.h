@@ -19,11 +19,15 @@ struct vic_watch {
 struct vic_device {
 	const char *name;
 	struct vic_context context;
+	pid_t owner;
 	pthread_mutex_t lock; /* of the rest, and of every listed watch */
 	LIST_HEAD(, vic_watch) watches;
 	uint64_t last_cookie;
 	bool is_gone;
 };
+
+/* The child of a fork has none of the memory, and must leave the card to its parent. */
+bool vic_is_inherited(const struct vic_device *device);
 
 /* Gives @watch a cookie that no earlier QP had, so that late events miss it. */
 void vic_watch_start(struct vic_device *device, struct vic_watch *watch);

@@ -195,6 +195,12 @@ void vic_qp_close(struct vic_qp *qp)
 	vic_destroy_cq(&device->context, qp->send_cq);
 }
 
+void vic_qp_forget(struct vic_qp *qp)
+{
+	vic_bar_unmap(&qp->bar);
+	LIST_REMOVE(&qp->watch, entry); /* a thread of the parent may have held the lock */
+}
+
 int vic_qp_check(struct vic_qp *qp)
 {
 	const char *name = qp->device->name;

@@ -27,6 +27,9 @@ int vic_qp_open(struct vic_qp *qp, struct vic_device *device, int socket, struct
 /* Afterwards the card touches neither ring, and the port is the socket's again. */
 void vic_qp_close(struct vic_qp *qp);
 
+/* For the child of a fork: leaves the QP running. */
+void vic_qp_forget(struct vic_qp *qp);
+
 /* Returns 0, -ENODEV, or -ENETRESET when only a new QP will help. Logs the cause. */
 int vic_qp_check(struct vic_qp *qp);
 

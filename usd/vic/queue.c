@@ -143,7 +143,10 @@ static void queue_close(struct usd_queue *base)
 {
 	struct vic_queue *queue = vic_queue_of(base);
 
-	vic_drain_and_detach(queue);
+	if (!vic_is_inherited(queue->device))
+		vic_drain_and_detach(queue);
+	else if (queue->card == VIC_ATTACHED)
+		vic_qp_forget(&queue->qp);
 	vic_memory_free(queue->device, &queue->rx.copies);
 	vic_memory_free(queue->device, &queue->memory);
 	free(queue->rx.old_slots);

@@ -17,6 +17,11 @@
 
 #include "usd/base.h"
 
+/* The kernel's structures end in an empty array, to mark where the private part follows. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wgnu-variable-sized-type-not-at-end"
+#endif
+
 #define CAPABILITIES 6
 #define TRANSPORT_UDP 2
 #define MAX_REQUEST 416
