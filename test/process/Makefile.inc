@@ -1,0 +1,7 @@
+process_tests = test/process/life test/process/threads test/process/unload
+check_PROGRAMS += $(process_tests)
+TESTS += $(process_tests)
+
+test_process_life_LDADD = test/reliable/libfixture.la
+test_process_threads_LDADD = test/reliable/libfixture.la
+test_process_unload_LDADD = $(CMOCKA_LIBS) -ldl
