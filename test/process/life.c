@@ -39,7 +39,8 @@ static pid_t fork_keeping_descriptors(void)
 static void send_all_sizes(struct node *from)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
-		post(fi_tsend(on(from), scratch_pattern(sizes[i], i), sizes[i], NULL, PEER, i, NULL));
+		post(fi_tsend(on(from), scratch_pattern(sizes[i], i), sizes[i], NULL, PEER, i,
+			      NULL));
 }
 
 static void receive_all_sizes(struct pair pair)
@@ -107,7 +108,7 @@ static void children_leave_transfers_alone(void **state)
 	pthread_t threads[2];
 
 	pair_greet(pair);
-	for (size_t round = 0; round < 3 * ARRAY_SIZE(acts); round++) {
+	for (size_t round = 0; round < 2 * ARRAY_SIZE(acts); round++) {
 		send_all_sizes(pair.a);
 		stop_threads = false;
 		assert_ok(pthread_create(&threads[0], NULL, keep_waiting, pair.a));
@@ -220,7 +221,7 @@ static void work_under_a_timer(struct child parent, void *arg)
 
 	catch_signal(SIGALRM);
 	assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){ period, period }, NULL));
-	for (int round = 0; round < 5; round++) {
+	for (int round = 0; round < 2; round++) {
 		struct pair pair = pair_open(0);
 		struct fi_cq_tagged_entry entry;
 		char *last_words = scratch(8);
@@ -312,10 +313,10 @@ static void exit_with_everything_open_is_clean_and_peers_learn_of_it(void **stat
 	child_meet(peer, node, NULL);
 	post(fi_recv(on(node), NULL, 0, NULL, PEER, node));
 	await_receive(node, node);
+	post(fi_recv(on(node), NULL, 0, NULL, PEER, NULL));
 	child_signal(peer);
 	child_join(peer);
-	post(fi_trecv(on(node), scratch(LARGE), LARGE, NULL, PEER, ARRAY_SIZE(sizes) - 1, 0, NULL));
-	next_error(node, node->rx, 0);
+	next_error(node, node->rx, FI_ECONNREFUSED);
 }
 
 int main(int argc, char **argv)

@@ -16,7 +16,11 @@
 #define OPEN_CQ_ATTR \
 	(&(struct fi_cq_attr){ .format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_UNSPEC })
 
-enum sharing { ONE_ENDPOINT, ONE_DOMAIN, NOTHING };
+enum sharing {
+	ONE_ENDPOINT,
+	ONE_DOMAIN,
+	NOTHING
+};
 
 struct scenario {
 	enum fi_ep_type type;
@@ -73,8 +77,8 @@ static void open_end(struct end *end, struct fi_info *info)
 	struct fid_domain *domain = end->rig->domain;
 
 	end->key = new_key();
-	assert_ok(fi_mr_reg(domain, &end->sum, sizeof(end->sum), FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
-			    end->key, 0, &end->mr, NULL));
+	assert_ok(fi_mr_reg(domain, &end->sum, sizeof(end->sum), FI_REMOTE_READ | FI_REMOTE_WRITE,
+			    0, end->key, 0, &end->mr, NULL));
 	assert_ok(fi_cq_open(domain, OPEN_CQ_ATTR, &end->cq, NULL));
 	assert_ok(fi_cntr_open(domain, &(struct fi_cntr_attr){ .wait_obj = FI_WAIT_UNSPEC },
 			       &end->cntr, NULL));
@@ -123,8 +127,8 @@ static void connect_ends(struct end *client, struct end *server)
 	struct fid_pep *listener;
 	struct fid_eq *eq;
 
-	assert_ok(fi_eq_open(server->rig->fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC },
-			     &eq, NULL));
+	assert_ok(fi_eq_open(server->rig->fabric,
+			     &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC }, &eq, NULL));
 	assert_ok(fi_passive_ep(server->rig->fabric, server->rig->info, &listener, NULL));
 	assert_ok(fi_pep_bind(listener, &eq->fid, 0));
 	assert_ok(fi_listen(listener));
@@ -219,7 +223,8 @@ static void *work(void *arg)
 	const struct end *end = worker->end;
 
 	for (size_t round = 0; round < ROUNDS; round++) {
-		size_t size = sizes[round % (scenario->type == FI_EP_DGRAM ? 4 : ARRAY_SIZE(sizes))];
+		size_t size =
+			sizes[round % (scenario->type == FI_EP_DGRAM ? 4 : ARRAY_SIZE(sizes))];
 		struct operation *in = begin(worker, LARGEST), *out = begin(worker, size);
 
 		pattern_fill(out->words, size, size);
@@ -294,7 +299,8 @@ static void run_scenario(void **state)
 	in_parallel(open_pair, ends, 2 * sizeof(*ends), end_count / 2);
 	in_parallel(work, workers, sizeof(*workers), ARRAY_SIZE(workers));
 	for (size_t i = 0; i < end_count; i++)
-		assert_int_equal(fi_cntr_read(ends[i].cntr), ROUNDS * ARRAY_SIZE(workers) / end_count);
+		assert_int_equal(fi_cntr_read(ends[i].cntr),
+				 ROUNDS * ARRAY_SIZE(workers) / end_count);
 	in_parallel(close_end, ends, sizeof(*ends), end_count);
 	over = true;
 	for (size_t i = 0; i < ARRAY_SIZE(meddlers); i++)
@@ -322,8 +328,8 @@ int main(int argc, char **argv)
 
 		scenarios[i] = *kind;
 		scenarios[i].sharing = i % ARRAY_SIZE(sharings);
-		snprintf(scenarios[i].name, sizeof(scenarios[i].name), "%.32s, sharing %s", kind->name,
-			 sharings[scenarios[i].sharing]);
+		snprintf(scenarios[i].name, sizeof(scenarios[i].name), "%.32s, sharing %s",
+			 kind->name, sharings[scenarios[i].sharing]);
 		tests[i] = (struct CMUnitTest){ scenarios[i].name, run_scenario,
 						.initial_state = &scenarios[i] };
 	}

@@ -15,6 +15,7 @@ libusnic_internal_la_SOURCES += \
 	usnic/core/err_data.c usnic/core/err_data.h \
 	usnic/core/extensions.c usnic/core/extensions.h \
 	usnic/core/fabric.c usnic/core/fabric.h \
+	usnic/core/fork.c usnic/core/fork.h \
 	usnic/core/guard.c usnic/core/guard.h \
 	usnic/core/helper.c usnic/core/helper.h \
 	usnic/core/mr.c usnic/core/mr.h \

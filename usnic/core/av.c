@@ -11,6 +11,7 @@
 #include "usnic/core/av_resolver.h"
 #include "usnic/core/domain.h"
 #include "usnic/core/extensions.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/log.h"
 
@@ -234,6 +235,8 @@ static int av_close(struct fid *fid)
 {
 	struct usnic_av *av = av_of(fid);
 
+	if (is_inherited(av->domain->poller.opener))
+		return 0;
 	guard_take(&av->domain->guard);
 
 	size_t users = av->users;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "usnic/core/domain.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/log.h"
 
@@ -121,6 +122,10 @@ static bool cntr_has_news(struct waitable *waitable, enum news_reader reader)
 static int cntr_close(struct fid *fid)
 {
 	struct usnic_cntr *cntr = container_of(fid, struct usnic_cntr, fid.fid);
+
+	if (is_inherited(cntr->domain->poller.opener))
+		return 0;
+
 	int ret = waitable_fini(&cntr->wait);
 
 	if (ret)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "usnic/core/domain.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/log.h"
 
@@ -305,6 +306,10 @@ static void cq_free(struct usnic_cq *cq)
 static int cq_close(struct fid *fid)
 {
 	struct usnic_cq *cq = container_of(fid, struct usnic_cq, fid.fid);
+
+	if (is_inherited(cq->domain->poller.opener))
+		return 0;
+
 	int ret = waitable_fini(&cq->wait);
 
 	if (ret)

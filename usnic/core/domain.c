@@ -10,6 +10,7 @@
 #include "usnic/core/cq.h"
 #include "usnic/core/eq.h"
 #include "usnic/core/fabric.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/helper.h"
 #include "usnic/core/mr.h"
 #include "usnic/core/poll_set.h"
@@ -112,6 +113,8 @@ static int domain_close(struct fid *fid)
 {
 	struct usnic_domain *domain = container_of(fid, struct usnic_domain, fid.fid);
 
+	if (is_inherited(domain->poller.opener))
+		return 0;
 	guard_take(&domain->guard);
 
 	unsigned int users = domain->users;

@@ -2,6 +2,7 @@
 #include "usnic/core/endpoint.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "usnic/address.h"
 #include "usnic/core/av.h"
@@ -85,6 +86,7 @@ int endpoint_init(struct endpoint *ep, struct usnic_domain *domain, const struct
 		.mode = info->mode,
 		.addr_format = info->addr_format ? info->addr_format : domain->addr_format,
 		.name = device_address(domain),
+		.opener = getpid(),
 	};
 	unsupported_fill(&ep->fid);
 	take_sides(ep, info);

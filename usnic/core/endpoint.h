@@ -44,7 +44,13 @@ struct endpoint {
 	bool has_default_eq; /* the domain's, until another is bound */
 	struct usnic_cntr *cntrs[EP_CNTR_COUNT];
 	struct engine *engine; /* NULL until endpoint_start() */
+	pid_t opener;	       /* see fork.h */
 };
+
+static inline pid_t endpoint_opener(struct fid *fid)
+{
+	return container_of(fid, struct endpoint, fid.fid)->opener;
+}
 
 /*
  * These need the domain's guard; they log their errors.

@@ -28,8 +28,10 @@ struct engine {
 	bool muted;    /* arm() may set it: this sleep is not to watch fds */
 	bool polled;   /* the poller's */
 	int fd_count;
+	int unwatched_count;	 /* further fds, which only hold the engine's address */
 	int fds[ENGINE_MAX_FDS]; /* fixed while attached */
 	TAILQ_ENTRY(engine) entry;
+	LIST_ENTRY(engine) withheld; /* from forked children */
 };
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "usnic/core/err_data.h"
 #include "usnic/core/fabric.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/core/wait_fd.h"
 #include "usnic/core/waitable.h"
@@ -302,6 +303,10 @@ static const char *eq_strerror(struct fid_eq *fid, int prov_errno, const void *e
 static int eq_close(struct fid *fid)
 {
 	struct usnic_eq *eq = container_of(fid, struct usnic_eq, fid.fid);
+
+	if (is_inherited(eq->poller.opener))
+		return 0;
+
 	int ret = waitable_fini(&eq->wait);
 
 	if (ret)

@@ -6,6 +6,7 @@
 #include "usnic/core/domain.h"
 #include "usnic/core/eq.h"
 #include "usnic/core/extensions.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/helper.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/core/wait_set.h"
@@ -31,6 +32,8 @@ static int fabric_close(struct fid *fid)
 	struct usnic_fabric *fabric = container_of(fid, struct usnic_fabric, fid.fid);
 	unsigned int users = fabric->users;
 
+	if (is_inherited(fabric->opener))
+		return 0;
 	if (users)
 		return log_error(-FI_EBUSY, FABRIC, "cannot close a fabric with %u objects open",
 				 users);
@@ -78,6 +81,7 @@ int usnic_fabric_open(const struct usnic_constructors *constructors, struct fi_f
 		free(fabric);
 		return -FI_ENOMEM;
 	}
+	fabric->opener = getpid();
 	fabric->fid.fid = (struct fid){ FI_CLASS_FABRIC, context, &fabric_fid_ops };
 	fabric->fid.ops = &fabric_ops;
 	fabric->fid.api_version = attr->api_version;

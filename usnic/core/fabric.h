@@ -29,6 +29,7 @@ struct usnic_constructors {
 struct usnic_fabric {
 	struct fid_fabric fid; /* libfabric sets its api_version once it is open */
 	const struct usnic_constructors *constructors;
+	pid_t opener;
 	char *name;
 	struct opened opened;
 	struct usd_device_attrs attrs; /* of its first device */

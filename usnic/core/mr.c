@@ -7,6 +7,7 @@
 #include "usnic/core/cntr.h"
 #include "usnic/core/domain.h"
 #include "usnic/core/eq.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/log.h"
 
@@ -139,6 +140,8 @@ static int mr_close(struct fid *fid)
 {
 	struct usnic_mr *mr = mr_of(fid);
 
+	if (is_inherited(mr->domain->poller.opener))
+		return 0;
 	unpin(mr);
 	guard_take(&mr->domain->guard);
 	withdraw(mr);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "usnic/core/domain.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/core/waitable.h"
 #include "usnic/log.h"
@@ -138,6 +139,8 @@ static int poll_set_close(struct fid *fid)
 {
 	struct poll_set *set = container_of(fid, struct poll_set, fid.fid);
 
+	if (is_inherited(set->domain->poller.opener))
+		return 0;
 	if (set->count)
 		return log_error(-FI_EBUSY, DOMAIN, "cannot close a poll set that has members");
 	domain_release(set->domain);

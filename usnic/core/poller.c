@@ -4,6 +4,7 @@
 #include <rdma/fi_errno.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "usnic/util/clock.h"
 
@@ -47,7 +48,7 @@ bool feed_remove(struct feed *feed, const struct engine *engine)
 
 void poller_init(struct poller *poller, struct guard *guard)
 {
-	*poller = (struct poller){ .guard = guard };
+	*poller = (struct poller){ .guard = guard, .opener = getpid() };
 	TAILQ_INIT(&poller->reliable);
 }
 

@@ -41,6 +41,7 @@ struct poller {
 	unsigned int watchers;	       /* application threads asleep on every reliable engine */
 	TAILQ_HEAD(, engine) reliable; /* attached engines */
 	SLIST_HEAD(, sleeper) sleepers;
+	pid_t opener; /* see fork.h */
 };
 
 void poller_init(struct poller *poller, struct guard *guard);

@@ -1,18 +1,19 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "usnic/core/progress.h"
 
+#include "usnic/core/fork.h"
 #include "usnic/core/helper.h"
 
 int progress_attach(struct usnic_domain *domain, struct engine *engine)
 {
-	if (!engine->reliable)
-		return 0;
-	if (!domain->helper) {
-		int ret = helper_start(&domain->poller, &domain->helper);
+	int ret = 0;
 
-		if (ret)
-			return ret;
-	}
+	if (engine->reliable && !domain->helper)
+		ret = helper_start(&domain->poller, &domain->helper);
+	if (!ret)
+		ret = fork_withhold(engine);
+	if (ret || !engine->reliable)
+		return ret;
 	engine->polled = false;
 	TAILQ_INSERT_TAIL(&domain->poller.reliable, engine, entry);
 	progress_remind(domain);
@@ -21,6 +22,7 @@ int progress_attach(struct usnic_domain *domain, struct engine *engine)
 
 void progress_detach(struct usnic_domain *domain, struct engine *engine)
 {
+	fork_forget(engine);
 	if (engine->reliable)
 		TAILQ_REMOVE(&domain->poller.reliable, engine, entry);
 	poller_wake_sleepers(&domain->poller);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "usnic/core/fabric.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/core/wait_fd.h"
 #include "usnic/log.h"
@@ -18,6 +19,7 @@
 struct wait_set {
 	struct fid_wait fid;
 	struct usnic_fabric *fabric;
+	pid_t opener;
 	bool yields;
 	int epoll_fd;
 	struct guard guard; /* comes before the members' guards */
@@ -155,6 +157,8 @@ static int wait_set_close(struct fid *fid)
 {
 	struct wait_set *set = wait_set_of(fid);
 
+	if (is_inherited(set->opener))
+		return 0;
 	guard_take(&set->guard);
 
 	bool empty = TAILQ_EMPTY(&set->members);
@@ -204,6 +208,7 @@ int wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, struct f
 	}
 	set->fid = (struct fid_wait){ { FI_CLASS_WAIT, NULL, &wait_set_fid_ops }, &wait_set_ops };
 	set->fabric = fabric_of(fabric);
+	set->opener = getpid();
 	set->yields = kind == FI_WAIT_YIELD;
 	TAILQ_INIT(&set->members);
 	set->fabric->users++;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "usnic/address.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/ep/open.h"
 #include "usnic/info/info.h"
@@ -137,6 +138,9 @@ static void log_counters(struct dgram_ep *ep)
 
 static int dgram_close(struct fid *fid)
 {
+	if (is_inherited(endpoint_opener(fid)))
+		return 0;
+
 	struct dgram_ep *ep = enter(fid);
 
 	if (ep->base.enabled) {

@@ -5,6 +5,7 @@
 
 #include "usnic/address.h"
 #include "usnic/core/eq.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/ep/handshake.h"
 #include "usnic/ep/msg_port.h"
@@ -397,6 +398,9 @@ static void msg_fini(struct msg_ep *msg)
 
 static int msg_close(struct fid *fid)
 {
+	if (is_inherited(endpoint_opener(fid)))
+		return 0;
+
 	struct proto_ep *ep = reliable_enter(fid);
 
 	msg_fini(msg_of(ep));

@@ -12,6 +12,7 @@
 #include "usnic/address.h"
 #include "usnic/core/eq.h"
 #include "usnic/core/fabric.h"
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/ep/handshake.h"
 #include "usnic/ep/open.h"
@@ -356,6 +357,8 @@ static int passive_close(struct fid *fid)
 	struct listener *listener = container_of(fid, struct listener, fid.fid);
 	struct endpoint *base = &listener->ep.base;
 
+	if (is_inherited(base->opener))
+		return 0;
 	pthread_mutex_lock(&listeners_lock);
 	LIST_REMOVE(listener, entry);
 	pthread_mutex_unlock(&listeners_lock);

@@ -2,6 +2,7 @@
 /* An RDM endpoint's life. It has a port of its own, and a connection to each peer it has met. */
 #include <stdlib.h>
 
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/ep/open.h"
 #include "usnic/ep/reliable.h"
@@ -61,6 +62,9 @@ static int rdm_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 
 static int rdm_close(struct fid *fid)
 {
+	if (is_inherited(endpoint_opener(fid)))
+		return 0;
+
 	struct proto_ep *ep = reliable_enter(fid);
 
 	ep->closing = true;

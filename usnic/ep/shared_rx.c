@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 
+#include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/ep/open.h"
 #include "usnic/ep/reliable.h"
@@ -95,6 +96,9 @@ static int shared_rx_control(struct fid *fid, int command, void *arg)
 
 static int shared_rx_close(struct fid *fid)
 {
+	if (is_inherited(endpoint_opener(fid)))
+		return 0;
+
 	struct proto_ep *ep = reliable_enter(fid);
 	struct shared_rx *shared = owner_of(ep->rx);
 

@@ -25,7 +25,7 @@
 #define SKIPS_IF_BUSY 8
 #define SKIPS_IF_QUIET 1024
 
-_Static_assert(USD_QUEUE_MAX_FDS < ENGINE_MAX_FDS, "shm needs a descriptor too");
+_Static_assert(USD_QUEUE_MAX_FDS + 2 <= ENGINE_MAX_FDS, "shm has two descriptors");
 _Static_assert(RUDP_BATCH_IOVS <= USD_MAX_IOV, "a batch is one usd_tx");
 
 static int output(void *owner, const struct rudp_batch *batch)
@@ -247,8 +247,11 @@ static void create_shm(struct transport *transport, const uint8_t *job_key)
 	};
 
 	memcpy(config.job_key, job_key, sizeof(config.job_key));
-	if (!shm_create(&config, &transport->shm))
-		transport->engine.fds[transport->engine.fd_count++] = shm_fd(transport->shm);
+	if (shm_create(&config, &transport->shm))
+		return;
+	transport->engine.fds[transport->engine.fd_count++] = shm_fd(transport->shm);
+	transport->engine.fds[transport->engine.fd_count] = shm_name_fd(transport->shm);
+	transport->engine.unwatched_count = 1;
 }
 
 int transport_open(struct usnic_domain *domain, const struct transport_params *params,

@@ -229,6 +229,11 @@ int shm_fd(const struct shm *shm)
 	return shm->epoll_fd;
 }
 
+int shm_name_fd(const struct shm *shm)
+{
+	return shm->listen_fd;
+}
+
 bool shm_arm(struct shm *shm, uint64_t *deadline)
 {
 	struct shm_conn *conn;

@@ -44,6 +44,9 @@ void shm_poll_peers(struct shm *shm);
 /* The descriptor to sleep on; fixed. */
 int shm_fd(const struct shm *shm);
 
+/* The descriptor that makes us reachable, for as long as any process has it; fixed. */
+int shm_name_fd(const struct shm *shm);
+
 /*
  * Get ready for that sleep; either poll undoes this. Returns false to be polled
  * first. May lower *@deadline.
