@@ -17,5 +17,7 @@ include test/process/Makefile.inc
 include test/soak/Makefile.inc
 include test/mpi/Makefile.inc
 include test/bench/Makefile.inc
+include test/fuzz/Makefile.inc
+include test/failure/Makefile.inc
 include test/system/Makefile.inc
 include test/package/Makefile.inc

@@ -16,7 +16,7 @@ test_bench_ucx_SOURCES = $(bench_sources) test/bench/ucx.c
 test_bench_ucx_LDADD = -lucp -lucs
 
 .PHONY: bench-programs
-bench-programs: test/bench/fabric $(EXTRA_PROGRAMS)
+bench-programs: test/bench/fabric test/bench/bare test/bench/ucx
 
 check_PROGRAMS += test/bench/payload_test
 TESTS += test/bench/payload_test

@@ -1,0 +1,391 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "test/fuzz/far_end.h"
+
+#include "usnic/core/helper.h"
+#include "usnic/core/progress.h"
+#include "usnic/ep/handshake.h"
+#include "usnic/proto/arithmetic.h"
+
+#define MAX_PORTS 4
+#define MAX_CONNS 6
+#define MAX_UNREAD (300 * KIB)
+
+struct conn {
+	struct link_conn link;
+	struct transport *port;
+	link_addr peer;
+	uint64_t channel;
+	struct link_msg *first;
+	struct link_msg *last;
+	bool closed;
+	bool aborted;
+	bool ending;
+	size_t start; /* of the bytes that the peer has sent and the link is yet to deliver */
+	size_t end;
+};
+
+static struct transport *ports[MAX_PORTS];
+static struct conn *conns[MAX_CONNS];
+static uint8_t unread[MAX_CONNS][MAX_UNREAD];
+static uint64_t last_channel;
+
+size_t take_size(void)
+{
+	static const size_t sizes[] = { 8, 0, 64, 1, 1025, 4096, 20000, 70000 };
+
+	return take_one_of(sizes);
+}
+
+/* The link */
+
+static void read_message(const struct link_msg *msg)
+{
+	size_t length = 0;
+
+	check(msg->iov_count <= LINK_MSG_IOVS && msg->length && msg->length <= LINK_MSG_MAX);
+	for (size_t i = 0; i < msg->iov_count; i++) {
+		check(msg->iov[i].iov_len);
+		touch(msg->iov[i].iov_base, msg->iov[i].iov_len);
+		length += msg->iov[i].iov_len;
+	}
+	check(length == msg->length);
+}
+
+static bool conn_send(struct link_conn *link, struct link_msg *msg)
+{
+	struct conn *conn = container_of(link, struct conn, link);
+
+	check(!conn->ending && !conn->closed);
+	read_message(msg);
+	/* One peer is local, and its link is done with most messages at once. */
+	if (conn->peer & 1 && !conn->first && !(msg->flags & LINK_CONFIRM))
+		return true;
+	msg->next = NULL;
+	*(conn->first ? &conn->last->next : &conn->first) = msg;
+	conn->last = msg;
+	return false;
+}
+
+static void conn_push(struct link_conn *link)
+{
+	check(!container_of(link, struct conn, link)->ending);
+}
+
+static void conn_close(struct link_conn *link, bool abort)
+{
+	struct conn *conn = container_of(link, struct conn, link);
+
+	check(!conn->ending);
+	conn->closed = true;
+	conn->aborted |= abort;
+}
+
+static void return_first(struct conn *conn, bool delivered)
+{
+	struct link_msg *msg = conn->first;
+
+	conn->first = msg->next;
+	if (delivered)
+		read_message(msg);
+	conn->port->upcalls.sent(&conn->link, msg, delivered);
+}
+
+static void conn_end(size_t slot, enum link_end why)
+{
+	struct conn *conn = conns[slot];
+
+	conn->ending = true;
+	conn->port->upcalls.ending(&conn->link, why);
+	while (conn->first)
+		return_first(conn, false);
+	conn->port->upcalls.ended(&conn->link);
+	conns[slot] = NULL;
+	free(conn);
+}
+
+/* Returns the slot of a new connection, or NULL if there is no room or it exists. */
+static struct conn **conn_new(struct transport *port, link_addr peer, uint64_t channel)
+{
+	static const struct link_ops ops = { .send = conn_send,
+					     .push = conn_push,
+					     .close = conn_close };
+	struct conn **slot = NULL;
+
+	for (size_t i = MAX_CONNS; i--;) {
+		if (!conns[i])
+			slot = &conns[i];
+		else if (conns[i]->port == port && conns[i]->peer == peer &&
+			 conns[i]->channel == channel)
+			return NULL;
+	}
+	if (slot) {
+		*slot = malloc(sizeof(**slot));
+		**slot = (struct conn){ { &ops, NULL, 0 }, port, peer, channel, .first = NULL };
+	}
+	return slot;
+}
+
+/* The transport */
+
+static void port_poll(struct engine *engine)
+{
+	for (size_t i = 0; i < MAX_CONNS; i++) {
+		struct conn *conn = conns[i];
+
+		if (conn && &conn->port->engine == engine &&
+		    (conn->aborted || (conn->closed && !conn->first)))
+			conn_end(i, conn->aborted ? LINK_BROKEN : LINK_CLOSED);
+	}
+}
+
+static bool port_arm(struct engine *engine, uint64_t *deadline)
+{
+	return false;
+}
+
+__typeof__(transport_open) __wrap_transport_open;
+__typeof__(transport_close) __wrap_transport_close;
+__typeof__(transport_connect) __wrap_transport_connect;
+__typeof__(transport_poll) __wrap_transport_poll;
+__typeof__(helper_start) __wrap_helper_start;
+
+int __wrap_transport_open(struct usnic_domain *domain, const struct transport_params *params,
+			  struct transport **transport)
+{
+	static const struct engine_ops ops = { port_poll, port_arm };
+	size_t slot = 0;
+
+	while (ports[slot])
+		check(++slot < MAX_PORTS);
+	*transport = ports[slot] = malloc(sizeof(**transport));
+	**transport = (struct transport){ .engine = { .ops = &ops, .reliable = true },
+					  .domain = domain,
+					  .name = 0x7f0000010001 + slot,
+					  .upcalls = *params->upcalls,
+					  .accept = params->accept,
+					  .owner = params->owner };
+	return 0;
+}
+
+void __wrap_transport_close(struct transport *transport)
+{
+	if (transport->started)
+		progress_detach(transport->domain, &transport->engine);
+	for (size_t i = 0; i < MAX_CONNS; i++) {
+		if (conns[i] && conns[i]->port == transport)
+			conn_end(i, LINK_CLOSED);
+	}
+	for (size_t i = 0; i < MAX_PORTS; i++) {
+		if (ports[i] == transport)
+			ports[i] = NULL;
+	}
+	free(transport);
+}
+
+int __wrap_transport_connect(struct transport *transport, link_addr to, uint64_t channel,
+			     void *user, struct link_conn **conn)
+{
+	struct conn **slot = conn_new(transport, to, channel);
+
+	if (!slot)
+		return -FI_ENOMEM;
+	*conn = &(*slot)->link;
+	(*conn)->user = user;
+	last_channel = channel;
+	return 0;
+}
+
+void __wrap_transport_poll(struct transport *transport)
+{
+	port_poll(&transport->engine);
+}
+
+int __wrap_helper_start(struct poller *poller, struct helper **started)
+{
+	return 0;
+}
+
+/* The peers */
+
+void far_end_call(unsigned int port, unsigned int peer, uint64_t channel)
+{
+	struct transport *called = ports[port % MAX_PORTS];
+	link_addr from = FAR_ADDRESS(peer % FAR_PEERS);
+	struct conn **slot = called && called->started ? conn_new(called, from, channel) : NULL;
+
+	if (slot && !called->accept(called, &(*slot)->link, from, channel)) {
+		free(*slot);
+		*slot = NULL;
+	}
+}
+
+void far_end_vanish(void)
+{
+	for (size_t i = 0; i < MAX_CONNS; i++) {
+		if (conns[i])
+			conn_end(i, LINK_TIMED_OUT);
+	}
+	last_channel = 0;
+}
+
+/* Returns the length of them all. */
+static uint64_t add_ranges(struct frame *frame, size_t element)
+{
+	uint64_t total = 0;
+
+	for (int count = (take_byte() + 1) % (USNIC_RMA_IOV_LIMIT + 1); count; count--) {
+		uint8_t how = take_byte();
+		uint64_t length = how & 4 ? take_number() * element : take_size();
+
+		frame_add(frame, how & 8 ? take_number() : 0);
+		frame_add(frame, length);
+		frame_add(frame, how < 240 ? 1 + (how >> 4) % REGIONS : take_number());
+		total += length;
+	}
+	return total;
+}
+
+static uint64_t add_atomic(struct frame *frame)
+{
+	enum atomic_form form = take_byte() % 3;
+	unsigned int datatype = take_byte() % 16;
+	unsigned int op = take_byte() % (ARITHMETIC_DIFF + 2);
+
+	frame_add(frame, arithmetic_word(form, datatype, op));
+	return add_ranges(frame, arithmetic_size(form, datatype, op)) *
+	       arithmetic_inputs(form, op == FI_ATOMIC_READ);
+}
+
+/* Add the words that a frame of its type has. Returns its payload's length. */
+static uint64_t add_words(struct frame *frame)
+{
+	unsigned int type = frame_type(frame);
+
+	if (type == FRAME_SEND || type == FRAME_BODY)
+		return take_size();
+	frame_add(frame, take_number());
+	switch (type) {
+	case FRAME_OFFER:
+	case FRAME_PULL:
+	case FRAME_CREDIT:
+		frame_add(frame, take_size());
+		return 0;
+	case FRAME_WRITE:
+		return add_ranges(frame, 1);
+	case FRAME_READ:
+		add_ranges(frame, 1);
+		return 0;
+	case FRAME_ATOMIC:
+		return add_atomic(frame);
+	case FRAME_RESULT:
+		return take_size();
+	case FRAME_DONE:
+		frame_add(frame, take_number());
+		return 0;
+	case FRAME_CONTROL:
+		frame_add(frame, FAR_ADDRESS(take_number()));
+		return take_number();
+	default:
+		return 0;
+	}
+}
+
+static uint64_t make_frame(struct frame *frame, bool handshakes)
+{
+	uint8_t choice = take_byte();
+	unsigned int type = handshakes && choice & 128 ? FRAME_CONTROL : choice % FRAME_TYPES;
+	uint8_t how = take_byte();
+	unsigned int flags = type <= FRAME_OFFER ? FRAME_TAGGED | FRAME_HAS_DATA :
+			     type == FRAME_WRITE || type == FRAME_ATOMIC ? FRAME_HAS_DATA :
+			     type == FRAME_RESULT			 ? FRAME_FINAL :
+									   0;
+
+	frame_start(frame, type | (how & flags), 0);
+
+	uint64_t payload = add_words(frame);
+
+	for (unsigned int labels = frame_label_words(frame); labels; labels--)
+		frame_add(frame, take_number());
+	frame->lead |= payload << 16;
+	return how;
+}
+
+static void write_frame(size_t slot, bool handshakes)
+{
+	struct conn *conn = conns[slot];
+	struct frame frame = { 0 };
+	uint64_t how = make_frame(&frame, handshakes);
+	size_t header = frame_header_size(&frame);
+	size_t room = MAX_UNREAD - conn->end;
+
+	if (room < sizeof(frame))
+		return;
+
+	size_t payload = MIN(frame_payload_length(&frame), room - header);
+	uint8_t *bytes = unread[slot] + conn->end;
+
+	if (how % 16 == 15) {
+		uint64_t *word = &frame.words[take_byte() % FRAME_MAX_WORDS];
+
+		*word = take_number();
+	}
+	memcpy(bytes, &frame, header);
+	if (how % 16 == 14) {
+		uint8_t at = take_byte() % sizeof(frame.lead);
+
+		bytes[at] = take_byte();
+	}
+	memset(bytes + header, (int)how, payload);
+	if (frame_type(&frame) == FRAME_ATOMIC)
+		take_bytes(bytes + header, MIN(payload, 16));
+	conn->end += header + payload;
+}
+
+/* In an allocation of their own, or straight to where they are going. */
+static void deliver(size_t slot, size_t most, bool lands)
+{
+	struct conn *conn = conns[slot];
+	const struct link_upcalls *upcalls = &conn->port->upcalls;
+	size_t length = MIN(most, conn->end - conn->start);
+	void *place = NULL;
+
+	if (!length || conn->closed)
+		return;
+
+	size_t room = lands ? upcalls->landing(&conn->link, &place) : 0;
+	void *copy = room ? NULL : malloc(length);
+
+	length = room ? MIN(room, length) : length;
+	memcpy(room ? place : copy, unread[slot] + conn->start, length);
+	conn->start += length;
+	if (conn->start == conn->end)
+		conn->start = conn->end = 0;
+	upcalls->receive(&conn->link, copy, length);
+	free(copy);
+}
+
+void far_end_step(bool handshakes)
+{
+	uint8_t choice = take_byte();
+	uint8_t step = take_byte();
+	size_t slot = choice % MAX_CONNS;
+
+	for (size_t i = 0; i < MAX_CONNS && !conns[slot]; i++)
+		slot = i;
+	if (!conns[slot] || step >= (handshakes ? 224 : 248)) {
+		uint64_t channel = handshakes ? step % 4 : 0;
+
+		far_end_call(handshakes ? choice >> 1 : 0, choice,
+			     channel == 3 ? last_channel : channel);
+	} else if (step < 8) {
+		conn_end(slot, step % (LINK_BROKEN + 1));
+	} else if (step < 40) {
+		for (int count = step % 8 + 1; count && conns[slot]->first; count--)
+			return_first(conns[slot], true);
+	} else if (step < 56) {
+		deliver(slot, step & 2 ? SIZE_MAX : take_number(), step & 1);
+	} else {
+		write_frame(slot, handshakes);
+		deliver(slot, step < 88 ? take_byte() : SIZE_MAX, false);
+	}
+}

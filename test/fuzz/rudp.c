@@ -1,0 +1,339 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Two real ends of the reliable UDP link, with the input as the network between them. It
+ * drops, repeats, reorders and rewrites their packets, and it knows the job key.
+ */
+#include "usnic/rudp/rudp.h"
+
+#include <errno.h>
+#include <sodium.h>
+
+#include "test/fuzz/streams.h"
+#include "usnic/rudp/wire.h"
+#include "usnic/util/iov.h"
+
+#define MAX_WAITING 256
+#define ROUNDS_TO_SETTLE 20000
+
+struct packet {
+	uint8_t *bytes;
+	size_t length;
+};
+
+static struct side {
+	struct host host; /* first: it is the owner in upcalls too */
+	struct rudp *rudp;
+	struct rudp_config config;
+	struct packet waiting[MAX_WAITING]; /* on their way to this side */
+	size_t count;
+	struct packet last; /* that reached it */
+	uint32_t path;
+	int output_error;
+} sides[2];
+
+static uint64_t now;
+
+static struct side *other(const struct side *side)
+{
+	return &sides[side == sides];
+}
+
+static struct packet packet_copy(const void *bytes, size_t length)
+{
+	return (struct packet){ memcpy(malloc(length), bytes, length), length };
+}
+
+static int output(void *owner, const struct rudp_batch *batch)
+{
+	struct side *side = owner;
+	struct side *to = other(side);
+	size_t size = batch->segment_size ? batch->segment_size : batch->length;
+
+	check(size && size <= side->config.max_payload && batch->length <= RUDP_BATCH_BYTES);
+	check(batch->iov_count <= RUDP_BATCH_IOVS);
+	check(iov_length(batch->iov, batch->iov_count) == batch->length);
+	if (side->output_error || size > side->path)
+		return side->output_error ? side->output_error : -EMSGSIZE;
+	for (size_t at = 0; at < batch->length && to->count < MAX_WAITING; at += size) {
+		size_t length = MIN(size, batch->length - at);
+		struct packet packet = { malloc(length), length };
+		struct wire_header header;
+
+		iov_gather(packet.bytes, batch->iov, batch->iov_count, at, length);
+		check(wire_parse(packet.bytes, length, &header));
+		to->waiting[to->count++] = packet;
+	}
+	return 0;
+}
+
+static uint32_t path_payload(void *owner, link_addr to)
+{
+	return ((struct side *)owner)->path;
+}
+
+static uint64_t tell_time(void *owner)
+{
+	return now;
+}
+
+static void wants_run(void *owner)
+{
+}
+
+static void start(struct side *side)
+{
+	static const struct rudp_io io = { output, path_payload, tell_time, wants_run };
+	static const uint32_t payloads[] = { 1472, 512, 8972, 65507 };
+	static const uint32_t capacities[] = { 256, 1, 16, 20000 };
+	uint8_t choice = take_byte();
+	uint8_t life = side->config.secret[0] + 1;
+
+	side->config = (struct rudp_config){
+		.io = &io,
+		.upcalls = &stream_upcalls,
+		.owner = side,
+		.self = 0x0a0000011000 + (link_addr)(side - sides),
+		.secret = { life, side == sides },
+		.max_payload = payloads[choice & 3],
+		.max_segments = choice & 4 ? 1 : 64,
+		.recv_capacity = capacities[choice >> 3 & 3],
+		.peer_timeout = 2 * SEC,
+	};
+	/* The first sequence number: soon to wrap, or not. */
+	wire_put32(side->config.secret + RUDP_SECRET_SIZE - 4, choice & 32 ? UINT32_MAX - 3 : life);
+	side->path = side->config.max_payload;
+	side->rudp = rudp_create(&side->config, now);
+}
+
+static void stop(struct side *side)
+{
+	rudp_destroy(side->rudp);
+	check(host_is_idle(&side->host));
+}
+
+static void connect_to(struct side *side, uint64_t channel)
+{
+	struct stream *stream = stream_prepare(&side->host, other(side)->config.self, channel);
+
+	if (stream)
+		stream->conn = rudp_connect(side->rudp, stream->peer, channel, stream);
+}
+
+static void arrive(struct side *side, struct packet packet, size_t segment_size)
+{
+	rudp_input(side->rudp, other(side)->config.self, packet.bytes, packet.length, segment_size,
+		   now);
+}
+
+static void pass(struct side *side, size_t index, bool lost)
+{
+	if (index >= side->count)
+		return;
+	free(side->last.bytes);
+	side->last = side->waiting[index];
+	memmove(&side->waiting[index], &side->waiting[index + 1],
+		(--side->count - index) * sizeof(struct packet));
+	if (!lost)
+		arrive(side, side->last, 0);
+}
+
+static void exchange(void)
+{
+	for (struct side *side = sides; side < sides + 2; side++) {
+		rudp_run(side->rudp, now);
+		for (size_t count = side->count; count; count--)
+			pass(side, 0, false);
+	}
+	now += 20 * USEC;
+}
+
+static void skip_to_deadline(void)
+{
+	uint64_t deadline = MIN(rudp_deadline(sides[0].rudp), rudp_deadline(sides[1].rudp));
+
+	if (deadline != UINT64_MAX)
+		now = MAX(now, deadline);
+}
+
+/* Returns the packet's new length. */
+static size_t rewrite(uint8_t *bytes, size_t length)
+{
+	static const uint8_t longs[] = { WIRE_AT_SEQ, WIRE_AT_ACK };
+	static const uint8_t shorts[] = { WIRE_AT_CREDIT, WIRE_AT_SERIAL, 24, 26, 28, 30, 46 };
+	static const uint8_t lengths[] = { 24, 25, 28, 29, 32, 36, 56, 200 };
+	uint8_t *at;
+
+	switch (take_byte() % 8) {
+	case 0:
+		bytes[WIRE_AT_KIND] = take_byte();
+		return take_one_of(lengths);
+	case 1:
+		bytes[WIRE_AT_KIND] ^= take_byte() & ~WIRE_TYPE_MASK;
+		return length;
+	case 2:
+	case 3:
+		at = bytes + take_one_of(longs);
+		wire_put32(at, wire_get32(at) + (uint32_t)take_number());
+		return length;
+	case 4:
+		at = bytes + take_one_of(shorts);
+		wire_put16(at, (uint16_t)take_number());
+		return length;
+	case 5:
+		bytes[WIRE_AT_KIND] = WIRE_ACK;
+		length = WIRE_HEADER_SIZE + take_byte() % 4 * WIRE_RANGE_SIZE;
+		for (size_t i = WIRE_HEADER_SIZE, end = 0; i < length; i += WIRE_RANGE_SIZE) {
+			size_t first = end + 1 + take_byte() % 8;
+
+			end = first + 1 + take_byte() % 8;
+			wire_put16(bytes + i, (uint16_t)first);
+			wire_put16(bytes + i + 2, (uint16_t)(end - first));
+		}
+		return length;
+	case 6:
+		at = bytes + take_byte() % WIRE_GREETING_SIZE;
+		*at = take_byte();
+		return length;
+	default:
+		return take_short() % 2048;
+	}
+}
+
+/* A real packet is the model, so that the ids and sequence numbers are nearly right. */
+static void forge(struct side *side)
+{
+	static uint8_t bytes[2 * RUDP_BATCH_BYTES];
+	uint8_t how = take_byte();
+	struct packet model = side->count && how & 4 ? side->waiting[0] : side->last;
+	size_t length = model.length;
+
+	if (!length)
+		return;
+	memset(bytes, 0, 2048);
+	memcpy(bytes, model.bytes, length);
+	for (int edits = how & 3; edits >= 0; edits--)
+		length = rewrite(bytes, length);
+	if (how < 248)
+		wire_put16(bytes + WIRE_AT_LENGTH, (uint16_t)length);
+	if (length == WIRE_GREETING_SIZE && how < 240) {
+		uint8_t *tag = bytes + length - crypto_shorthash_BYTES;
+
+		crypto_shorthash(tag, bytes, (size_t)(tag - bytes), side->config.job_key);
+	}
+	/* A batch, cut or not, of the forgery and its model. */
+	memcpy(bytes + length, model.bytes, model.length);
+
+	struct packet packet = packet_copy(bytes, how & 8 ? length + model.length : length);
+
+	tampered = true;
+	arrive(side, packet, how & 16 ? length : 0);
+	free(packet.bytes);
+}
+
+static void send_icmp(struct side *side)
+{
+	static const int errors[] = { ECONNREFUSED, EMSGSIZE, EHOSTUNREACH };
+	struct packet sent = other(side)->last;
+	size_t length = take_byte();
+
+	if (!sent.length)
+		return;
+
+	struct packet quote = packet_copy(sent.bytes, MIN(length, sent.length));
+
+	rudp_input_error(side->rudp, other(side)->config.self, take_one_of(errors), quote.bytes,
+			 quote.length, now);
+	free(quote.bytes);
+}
+
+static void disturb(struct side *side)
+{
+	static const int errors[] = { 0, 0, -EAGAIN, -ENETDOWN, -EHOSTUNREACH };
+
+	switch (take_byte() % 8) {
+	case 0:
+		stop(side);
+		start(side);
+		break;
+	case 1:
+		side->output_error = take_one_of(errors);
+		break;
+	case 2:
+		side->path = WIRE_MIN_DATAGRAM + take_byte() * 8U;
+		break;
+	case 3:
+		send_icmp(side);
+		break;
+	case 4:
+		now += USEC << take_byte() % 25;
+		break;
+	case 5:
+		if (side->last.length)
+			arrive(side, side->last, 0);
+		break;
+	default:
+		connect_to(side, take_byte() % 2);
+	}
+}
+
+static void step(uint8_t choice)
+{
+	struct side *side = &sides[choice & 1];
+
+	switch (choice >> 1 & 7) {
+	case 0:
+	case 1:
+		host_step(&side->host);
+		break;
+	case 2:
+		exchange();
+		break;
+	case 3:
+		pass(side, choice >> 5, choice & 16);
+		break;
+	case 4:
+		skip_to_deadline();
+		rudp_run(side->rudp, now);
+		break;
+	case 5:
+		disturb(side);
+		break;
+	default:
+		forge(side);
+	}
+}
+
+/* Unless a packet was forged, a mended network gets every message back to its sender. */
+static void settle(void)
+{
+	sides[0].output_error = sides[1].output_error = 0;
+	for (int round = 0; host_lent(&sides[0].host) || host_lent(&sides[1].host); round++) {
+		check(round < ROUNDS_TO_SETTLE);
+		if (!sides[0].count && !sides[1].count)
+			skip_to_deadline();
+		exchange();
+	}
+}
+
+void fuzz_one(void)
+{
+	memset(sides, 0, sizeof(sides));
+	now = 100 * SEC;
+	tampered = false;
+	start(&sides[0]);
+	start(&sides[1]);
+	connect_to(&sides[0], 0);
+	for (int rounds = take_byte() % 8; rounds; rounds--)
+		exchange();
+	while (input_left())
+		step(take_byte());
+	if (!tampered)
+		settle();
+	stop(&sides[0]);
+	stop(&sides[1]);
+	for (struct side *side = sides; side < sides + 2; side++) {
+		while (side->count)
+			pass(side, side->count - 1, true);
+		free(side->last.bytes);
+	}
+}

@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* FI_USNIC_ settings: what is accepted is in range, and case and outer spaces do not matter. */
+#include "usnic/settings.h"
+
+#include <ctype.h>
+#include <rdma/fi_errno.h>
+#include <stdio.h>
+
+#include "test/fuzz/fuzz.h"
+#include "usnic/info/names.h"
+
+#define YEAR (SEC * 3600 * 24 * 365)
+
+static const char *const names[] = {
+	"FI_USNIC_DRIVER", "FI_USNIC_IFACE",  "FI_USNIC_UUID", "FI_USNIC_PEER_TIMEOUT",
+	"FI_USNIC_LINGER", "FI_USNIC_RCVBUF", "FI_USNIC_SHM",  "FI_USNIC_UNEXPECTED_LIMIT",
+};
+
+static const char *const words[] = { "sock", "eth0", "usnic", "1b4e28ba", "000", "99999999999",
+				     ".5",   "ms",   "hours", "gib",	  "off", "1" };
+
+static int read_with(const char *name, const char *format, const char *value,
+		     struct usnic_settings *settings)
+{
+	static const struct usd_device_attrs device = { .name = "usnic_0", .ifname = "eth0" };
+	char *entry;
+
+	/* setenv() would keep every value for ever. */
+	check(asprintf(&entry, "%s=%s%s%s", name, format, value, format) > 0);
+	putenv(entry);
+	memset(settings, 0, sizeof(*settings));
+
+	int ret = usnic_settings_read(settings);
+
+	if (!ret && ifaces_name_device(settings->ifaces, &device))
+		settings->ifaces = device.ifname;
+	else
+		settings->ifaces = NULL;
+	unsetenv(name);
+	free(entry);
+	return ret;
+}
+
+static bool are_equal(const struct usnic_settings *a, const struct usnic_settings *b)
+{
+	return a->driver == b->driver && a->ifaces == b->ifaces && a->shm == b->shm &&
+	       !memcmp(a->job_key, b->job_key, sizeof(a->job_key)) && a->linger == b->linger &&
+	       a->peer_timeout == b->peer_timeout && a->rcvbuf == b->rcvbuf &&
+	       a->unexpected_limit == b->unexpected_limit;
+}
+
+void fuzz_one(void)
+{
+	static bool defined;
+	const char *name = take_one_of(names);
+	char *value = take_text(words, ARRAY_SIZE(words));
+	struct usnic_settings plain, loose;
+
+	if (!defined)
+		usnic_settings_define();
+	defined = true;
+
+	int ret = read_with(name, "", value, &plain);
+
+	check(!ret || ret == -FI_EINVAL);
+	if (!ret) {
+		check(plain.peer_timeout >= MSEC && plain.peer_timeout <= YEAR);
+		check(plain.linger <= YEAR && plain.rcvbuf <= KIB * MIB);
+		check(plain.unexpected_limit >= MIB && plain.unexpected_limit <= SIZE_MAX / 2);
+		if (plain.rcvbuf)
+			reached_goal();
+	}
+	list_asks_for_usnic(value);
+	for (char *letter = value; *letter; letter++)
+		*letter = (char)toupper((unsigned char)*letter);
+	check(read_with(name, " ", value, &loose) == ret && are_equal(&plain, &loose));
+	free(value);
+}
