@@ -6,11 +6,11 @@ EXTRA_DIST += scripts/fuzz
 
 fuzz_sources = test/fuzz/fuzz.c test/fuzz/fuzz.h
 fuzz_link_sources = $(fuzz_sources) test/fuzz/streams.c test/fuzz/streams.h
-fuzz_endpoint_sources = $(fuzz_sources) test/fuzz/pools.c test/fuzz/application.c \
+fuzz_endpoint_sources = $(fuzz_sources) test/fuzz/pools.c test/fuzz/pools.h test/fuzz/application.c \
 	test/fuzz/application.h test/fuzz/far_end.c test/fuzz/far_end.h
 fuzz_libs = libusnic-internal.la libusd-internal.la
 fuzz_flags = -fsanitize=fuzzer
-fuzz_endpoint_flags = $(fuzz_flags) -Wl,--wrap=pool_fini,--wrap=helper_start \
+fuzz_endpoint_flags = $(fuzz_flags) -Wl,--wrap=pool_fini,--wrap=pool_grow,--wrap=helper_start \
 	-Wl,--wrap=transport_open,--wrap=transport_close,--wrap=transport_connect,--wrap=transport_poll
 
 test_fuzz_address_SOURCES = test/fuzz/address.c $(fuzz_sources)
@@ -25,9 +25,9 @@ test_fuzz_handshake_LDFLAGS = $(fuzz_endpoint_flags) -Wl,--wrap=getentropy
 test_fuzz_messages_SOURCES = test/fuzz/messages.c $(fuzz_endpoint_sources)
 test_fuzz_messages_LDADD = $(fuzz_libs)
 test_fuzz_messages_LDFLAGS = $(fuzz_endpoint_flags)
-test_fuzz_rudp_SOURCES = test/fuzz/rudp.c $(fuzz_link_sources) test/fuzz/pools.c
+test_fuzz_rudp_SOURCES = test/fuzz/rudp.c $(fuzz_link_sources) test/fuzz/pools.c test/fuzz/pools.h
 test_fuzz_rudp_LDADD = $(fuzz_libs)
-test_fuzz_rudp_LDFLAGS = $(fuzz_flags) -Wl,--wrap=pool_fini
+test_fuzz_rudp_LDFLAGS = $(fuzz_flags) -Wl,--wrap=pool_fini,--wrap=pool_grow
 test_fuzz_settings_SOURCES = test/fuzz/settings.c $(fuzz_sources)
 test_fuzz_settings_LDADD = $(fuzz_libs)
 test_fuzz_settings_LDFLAGS = $(fuzz_flags)

@@ -7,6 +7,7 @@
 #include <sanitizer/asan_interface.h>
 #include <stdalign.h>
 
+#include "test/fuzz/pools.h"
 #include "usnic/log.h"
 
 #define MAX_OPERATIONS 16
@@ -187,7 +188,9 @@ void application_step(struct fid_ep *ep)
 
 	while (slot < MAX_OPERATIONS && operations[slot])
 		slot++;
-	if (step >= 240) {
+	if (step >= 248) {
+		pools_starve();
+	} else if (step >= 240) {
 		toggle_region(how % REGIONS);
 	} else if (step >= 216 && operations[how % 4]) {
 		follow_up(ep, operations[how % 4], step);
@@ -216,6 +219,8 @@ bool application_end(void)
 	static const char zeroes[REGION_SIZE];
 	bool changed = false;
 
+	pools_recover();
+	read_completions();
 	check(!fi_close(&app.cq->fid));
 	for (size_t i = 0; i < MAX_OPERATIONS; i++) {
 		if (operations[i])

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Connecting MSG endpoints: the input is the listener's clients, and a client's listener. */
 #include "test/fuzz/application.h"
+#include "test/fuzz/pools.h"
 #include "usnic/address.h"
 
 #define ENDPOINTS 3
@@ -61,7 +62,9 @@ static void step(uint8_t choice)
 	struct fid_ep **ep = &eps[choice / 16 % ENDPOINTS];
 	struct sockaddr_in name;
 
-	if (choice % 16 < 8) {
+	if (choice % 64 == 55) {
+		pools_starve();
+	} else if (choice % 16 < 8) {
 		far_end_step(true);
 	} else if (choice % 16 < 10) {
 		read_events();

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <sodium.h>
 
+#include "test/fuzz/pools.h"
 #include "test/fuzz/streams.h"
 #include "usnic/rudp/wire.h"
 #include "usnic/util/iov.h"
@@ -271,6 +272,9 @@ static void disturb(struct side *side)
 		if (side->last.length)
 			arrive(side, side->last, 0);
 		break;
+	case 6:
+		pools_starve();
+		break;
 	default:
 		connect_to(side, take_byte() % 2);
 	}
@@ -327,6 +331,7 @@ void fuzz_one(void)
 		exchange();
 	while (input_left())
 		step(take_byte());
+	pools_recover();
 	if (!tampered)
 		settle();
 	stop(&sides[0]);

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <sodium.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "test/fuzz/streams.h"
