@@ -20,6 +20,10 @@ int usd_netlink_open(struct nl_sock **netlink)
 		return usd_fail(-ENOMEM, "cannot open a netlink socket");
 	errno = 0;
 	ret = nl_connect(opened, NETLINK_ROUTE);
+	/* The kernel answers at once, and libnl may wait even for a request that it failed to send.
+	 */
+	if (!ret)
+		ret = nl_socket_set_nonblocking(opened);
 	if (ret) {
 		/* libnl's own codes have no word for running out of descriptors. */
 		ret = errno == EMFILE || errno == ENFILE ?
