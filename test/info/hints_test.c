@@ -45,8 +45,8 @@ static const struct {
 	{ "RM", "tx_attr->op_flags", { TX(.op_flags = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) } },
 	{ "", "tx_attr->op_flags", { TX(.op_flags = FI_COMMIT_COMPLETE) } },
 	{ "RM", "tx_attr->msg_order", { TX(.msg_order = FI_ORDER_SAS | FI_ORDER_ATOMIC_WAR) } },
-	{ "", "tx_attr->msg_order", { TX(.msg_order = FI_ORDER_WAR) } },
-	{ "", "tx_attr->msg_order", { TX(.msg_order = FI_ORDER_RMA_WAR) } },
+	{ "RM", "tx_attr->msg_order", { TX(.msg_order = FI_ORDER_WAR) } },
+	{ "RM", "tx_attr->msg_order", { TX(.msg_order = FI_ORDER_RMA_WAR) } },
 	{ "", "tx_attr->comp_order", { TX(.comp_order = 0x1ff) } },
 	{ "RMD", NULL, { TX(.inject_size = USNIC_INJECT_SIZE, .size = 2047, .iov_limit = 4) } },
 	{ "D", "tx_attr->inject_size", { TX(.inject_size = 1472) } },
@@ -73,7 +73,7 @@ static const struct {
 	{ "RM", "ep_attr->max_msg_size", { EP(.max_msg_size = 1473) } },
 	{ "RM", "ep_attr->max_order_raw_size", { EP(.max_order_raw_size = MIB) } },
 	{ "RM", "ep_attr->max_order_waw_size", { EP(.max_order_waw_size = MIB) } },
-	{ "", "ep_attr->max_order_war_size", { EP(.max_order_war_size = MIB) } },
+	{ "RM", "ep_attr->max_order_war_size", { EP(.max_order_war_size = MIB) } },
 	{ "M", "ep_attr->rx_ctx_cnt", { EP(.rx_ctx_cnt = FI_SHARED_CONTEXT) } },
 	{ "", "ep_attr->tx_ctx_cnt", { EP(.tx_ctx_cnt = FI_SHARED_CONTEXT) } },
 	{ "", "ep_attr->rx_ctx_cnt", { EP(.rx_ctx_cnt = 2) } },
@@ -113,6 +113,34 @@ static void each_hint_fits_its_types_and_the_log_names_it(void **state)
 			check_row(i, !logged_warnings()[0]);
 			fi_freeinfo(info);
 		}
+	}
+}
+
+static void write_after_read_order_comes_only_as_asked(void **state)
+{
+	const uint64_t both = FI_ORDER_WAR | FI_ORDER_RMA_WAR;
+	const struct {
+		bool ordered;
+		struct fi_info hints;
+	} rows[] = {
+		{ false, { .caps = FI_RMA } },
+		{ false, { TX(.msg_order = FI_ORDER_SAS | FI_ORDER_ATOMIC_WAR) } },
+		{ true, { TX(.msg_order = FI_ORDER_WAR) } },
+		{ true, { RX(.msg_order = FI_ORDER_RMA_WAR) } },
+		{ true, { EP(.max_order_war_size = MIB) } },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		struct fi_info *info;
+		bool ordered = rows[i].ordered;
+
+		check_row(i, !entry(FI_EP_RDM, &rows[i].hints, &info));
+		check_row(i, (info->tx_attr->msg_order & both) == (ordered ? both : 0));
+		check_row(i, info->rx_attr->msg_order == info->tx_attr->msg_order);
+		check_row(i, info->ep_attr->max_order_war_size ==
+				     (ordered ? USNIC_MAX_MSG_SIZE : USNIC_MAX_ATOMIC_SIZE));
+		check_row(i, info_orders_write_after_read(info) == ordered);
+		fi_freeinfo(info);
 	}
 }
 
@@ -227,6 +255,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_hint_fits_its_types_and_the_log_names_it),
+		cmocka_unit_test(write_after_read_order_comes_only_as_asked),
 		cmocka_unit_test(primary_capabilities_come_only_as_asked),
 		cmocka_unit_test(a_side_may_narrow_its_capabilities),
 		cmocka_unit_test(choices_are_echoed),

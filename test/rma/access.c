@@ -243,6 +243,16 @@ static void a_write_stays_behind_a_read_when_that_order_is_asked_for(void **stat
 	overwrite_behind_a_read(duo_open(.adjust = ask_for_strict_order), 0);
 }
 
+/* Unlike a fence, that order does not make the write wait for a send that nobody receives. */
+static void an_ordered_write_waits_for_reads_alone(void **state)
+{
+	struct duo duo = duo_open(.adjust = ask_for_strict_order);
+	char *message = scratch(LARGE);
+
+	post(fi_tsend(on(duo.initiator), message, LARGE, NULL, PEER, 1, message));
+	overwrite_behind_a_read(duo, 0);
+}
+
 static void a_fence_holds_a_write_behind_a_read(void **state)
 {
 	overwrite_behind_a_read(duo_open(), FI_FENCE);
@@ -500,6 +510,7 @@ int main(int argc, char **argv)
 		side_test(counters_count_each_operation_once),
 		side_test(reads_writes_and_sends_see_earlier_writes),
 		side_test(a_write_stays_behind_a_read_when_that_order_is_asked_for),
+		side_test(an_ordered_write_waits_for_reads_alone),
 		side_test(a_fence_holds_a_write_behind_a_read),
 		side_test(a_fence_holds_all_that_follows_behind_a_send),
 		side_test(operations_stay_behind_a_send_that_lacks_credit),

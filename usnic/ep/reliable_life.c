@@ -2,6 +2,7 @@
 /* Opening, naming and enabling, for every endpoint that uses the message layer. */
 #include "usnic/address.h"
 #include "usnic/ep/reliable.h"
+#include "usnic/info/info.h"
 
 int reliable_init(struct proto_ep *ep, struct usnic_domain *domain, const struct fi_info *info,
 		  const struct proto_hooks *hooks, void *context)
@@ -15,6 +16,7 @@ int reliable_init(struct proto_ep *ep, struct usnic_domain *domain, const struct
 		endpoint_fini(&ep->base);
 		return ret;
 	}
+	ep->orders_write_after_read = info_orders_write_after_read(info);
 	ep->base.fid.ops = &reliable_ep_ops;
 	ep->base.fid.msg = &reliable_msg_ops;
 	ep->base.fid.tagged = &reliable_tagged_ops;

@@ -163,6 +163,7 @@ int query_entry(const struct query *query, const struct usd_device_attrs *device
 	info->handle = hints->handle;
 	fill_sides(info, &offer, hints);
 	fill_ep(info, &offer, hints->ep_attr);
+	offer_trim_order(hints, info);
 	fill_domain(info->domain_attr, &offer, hints->domain_attr);
 	info->domain_attr->mr_mode = duties.mr_mode;
 	if (api_before(query->version, 1, 5)) {

@@ -23,10 +23,10 @@
 	 FI_RMA_EVENT | COMM_CAPS)
 #define RDM_CAPS (MSG_CAPS | FI_DIRECTED_RECV | SOURCE_CAPS)
 
-/*
- * Headers are processed in the order sent, which is all that these bits promise. The target
- * takes an RMA read's data from the region later, so a following write can overtake it.
- */
+/* These make a write wait a round trip for earlier reads, so they are never volunteered. */
+#define COSTLY_ORDER (FI_ORDER_WAR | FI_ORDER_RMA_WAR)
+
+/* Headers are processed in the order sent, which is all that the other bits promise. */
 #define RELIABLE_ORDER                                                                             \
 	(FI_ORDER_SAS | FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_RAS | FI_ORDER_RAR | FI_ORDER_RAW | \
 	 FI_ORDER_WAS | FI_ORDER_WAW | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW |    \
@@ -86,12 +86,12 @@ static void add_dgram(struct offer *offer, const struct usd_device_attrs *device
 static void add_reliable(struct offer *offer, const struct usnic_settings *settings)
 {
 	offer->tx.op_flags = DGRAM_TX_FLAGS | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
-	offer->tx.msg_order = RELIABLE_ORDER;
+	offer->tx.msg_order = RELIABLE_ORDER | COSTLY_ORDER;
 	offer->tx.inject_size = USNIC_INJECT_SIZE;
 	offer->tx.size = USNIC_MAX_QUEUE_SIZE;
 	offer->tx.rma_iov_limit = USNIC_RMA_IOV_LIMIT;
 	offer->rx.op_flags = FI_COMPLETION | FI_MULTI_RECV;
-	offer->rx.msg_order = RELIABLE_ORDER;
+	offer->rx.msg_order = RELIABLE_ORDER | COSTLY_ORDER;
 	offer->rx.total_buffered_recv = settings->unexpected_limit;
 	offer->rx.size = USNIC_MAX_QUEUE_SIZE;
 	offer->default_tx_size = USNIC_DEFAULT_TX_SIZE;
@@ -102,8 +102,7 @@ static void add_reliable(struct offer *offer, const struct usnic_settings *setti
 	offer->ep.max_msg_size = USNIC_MAX_MSG_SIZE;
 	offer->ep.max_order_raw_size = USNIC_MAX_MSG_SIZE;
 	offer->ep.max_order_waw_size = USNIC_MAX_MSG_SIZE;
-	/* A size applies only where msg_order has the bit: here, to atomics alone. */
-	offer->ep.max_order_war_size = USNIC_MAX_ATOMIC_SIZE;
+	offer->ep.max_order_war_size = USNIC_MAX_MSG_SIZE;
 	offer->ep.auth_key_size = USNIC_AUTH_KEY_MAX;
 
 	offer->domain.cq_data_size = USNIC_CQ_DATA_SIZE;
@@ -185,4 +184,22 @@ void offer_grant_caps(const struct offer *offer, const struct fi_info *hints, st
 	info->tx_attr->caps = (tx ? with_implied(tx, caps) : caps) & TX_CAPS;
 	info->rx_attr->caps = (rx ? with_implied(rx, caps) : caps) & RX_CAPS;
 	info->caps = caps | info->tx_attr->caps | info->rx_attr->caps;
+}
+
+bool info_orders_write_after_read(const struct fi_info *info)
+{
+	return (info->tx_attr && (info->tx_attr->msg_order & COSTLY_ORDER)) ||
+	       (info->rx_attr && (info->rx_attr->msg_order & COSTLY_ORDER)) ||
+	       (info->ep_attr && info->ep_attr->max_order_war_size > USNIC_MAX_ATOMIC_SIZE);
+}
+
+void offer_trim_order(const struct fi_info *hints, struct fi_info *info)
+{
+	if (info_orders_write_after_read(hints))
+		return;
+	info->tx_attr->msg_order &= ~COSTLY_ORDER;
+	info->rx_attr->msg_order &= ~COSTLY_ORDER;
+	/* A size applies only where msg_order has the bit: now, to atomics alone. */
+	info->ep_attr->max_order_war_size =
+		MIN(info->ep_attr->max_order_war_size, USNIC_MAX_ATOMIC_SIZE);
 }

@@ -29,4 +29,7 @@ const char *offer_type_name(enum fi_ep_type type);
 /* The capabilities that go with @hints, which fit the offer: the endpoint's and each side's. */
 void offer_grant_caps(const struct offer *offer, const struct fi_info *hints, struct fi_info *info);
 
+/* Take from @info, which has the offer's ordering, the costly part that @hints do not ask for. */
+void offer_trim_order(const struct fi_info *hints, struct fi_info *info);
+
 #endif

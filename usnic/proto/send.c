@@ -84,6 +84,12 @@ static void op_complete(struct tx_op *op, struct failure failure)
 	op_free(op);
 }
 
+/* The target sends a read's data from the region itself, where a later write would change it. */
+static bool holds_writes(const struct tx_op *op)
+{
+	return op->request.type == FRAME_READ && op->peer->ep->orders_write_after_read;
+}
+
 /* An issued operation completes once it has its answer and the link has let go of it. */
 static void op_settle(struct tx_op *op)
 {
@@ -91,8 +97,11 @@ static void op_settle(struct tx_op *op)
 
 	if (op->awaits_answer || op->shipment.parcels)
 		return;
+
+	bool frees_writes = holds_writes(op) && !--peer->reads;
+
 	op_complete(op, op->failure);
-	if (!--peer->unfinished && !STAILQ_EMPTY(&peer->backlog))
+	if ((!--peer->unfinished || frees_writes) && !STAILQ_EMPTY(&peer->backlog))
 		advance_backlog(peer);
 }
 
@@ -264,6 +273,7 @@ static bool issue_request(struct tx_op *op, uint64_t id)
 	if (!ship(op, &frame, false))
 		return false;
 	await_answer(op, id);
+	op->peer->reads += holds_writes(op);
 	return true;
 }
 
@@ -306,6 +316,8 @@ static inline bool may_leave(struct peer *peer, const struct tx_request *request
 {
 	if (unlikely(peer->state == PEER_CLOSED || peer->held ||
 		     ((request->flags & FI_FENCE) && peer->unfinished)))
+		return false;
+	if ((request->type == FRAME_WRITE || request->type == FRAME_ATOMIC) && peer->reads)
 		return false;
 
 	uint32_t cost = cost_of(peer, request);

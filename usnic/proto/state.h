@@ -57,6 +57,7 @@ struct peer {
 	uint32_t parcels;    /* with the link */
 	STAILQ_HEAD(, tx_op) backlog;
 	LIST_HEAD(, tx_op) waiting; /* for the peer's answer */
+	uint32_t reads; /* unfinished, which writes wait for if the endpoint orders them */
 
 	/* Receiving */
 	uint32_t granted; /* credit that the peer has not spent, as far as we know */
@@ -117,6 +118,7 @@ struct proto_ep {
 	struct table waiting;	/* operations that await an answer, by id */
 	uint64_t last_id;
 	size_t queued;
+	bool orders_write_after_read;
 	bool watches_peers; /* receives name their senders, so a peer's death is news */
 	bool disconnected;  /* a MSG endpoint whose connection, or attempt at one, is over */
 	bool closing;	    /* fi_close() is under way: report nothing */
