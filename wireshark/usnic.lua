@@ -42,7 +42,7 @@ local forms = { [0] = "Plain", "Fetching", "Comparing" }
 local datatypes = {
 	[0] = "INT8", "UINT8", "INT16", "UINT16", "INT32", "UINT32", "INT64", "UINT64", "FLOAT",
 	"DOUBLE", "FLOAT_COMPLEX", "DOUBLE_COMPLEX", "LONG_DOUBLE", "LONG_DOUBLE_COMPLEX", "INT128",
-	"UINT128",
+	"UINT128", "FLOAT16", "BFLOAT16", "FLOAT8_E4M3", "FLOAT8_E5M2",
 }
 local operations = {
 	[0] = "MIN", "MAX", "SUM", "PROD", "LOR", "LAND", "BOR", "BAND", "LXOR", "BXOR",

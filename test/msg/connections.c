@@ -444,7 +444,7 @@ static void a_frozen_peer_fails_what_was_sent(void **state)
 /* A client's first datagrams, relayed until the listener's answer is no longer a greeting. */
 static void relay_the_greeting(struct side *client, struct side *server)
 {
-	struct sockaddr_in name = server->node->name, caller = name, from;
+	struct sockaddr_in name = server->node->name, caller = name, from = { 0 };
 	socklen_t size = sizeof(name);
 	char packet[2048];
 	ssize_t first_size = 0;
