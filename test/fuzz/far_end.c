@@ -3,7 +3,6 @@
 
 #include "usnic/core/helper.h"
 #include "usnic/core/progress.h"
-#include "usnic/ep/handshake.h"
 #include "usnic/proto/arithmetic.h"
 
 #define MAX_PORTS 4
@@ -28,6 +27,7 @@ static struct transport *ports[MAX_PORTS];
 static struct conn *conns[MAX_CONNS];
 static uint8_t unread[MAX_CONNS][MAX_UNREAD];
 static uint64_t last_channel;
+static size_t newest_slot;
 
 size_t take_size(void)
 {
@@ -121,6 +121,7 @@ static struct conn **conn_new(struct transport *port, link_addr peer, uint64_t c
 	if (slot) {
 		*slot = malloc(sizeof(**slot));
 		**slot = (struct conn){ { &ops, NULL, 0 }, port, peer, channel, .first = NULL };
+		newest_slot = slot - conns;
 	}
 	return slot;
 }
@@ -362,6 +363,17 @@ static void deliver(size_t slot, size_t most, bool lands)
 		conn->start = conn->end = 0;
 	upcalls->receive(&conn->link, copy, length);
 	free(copy);
+}
+
+void far_end_say(enum handshake_step step)
+{
+	struct conn *conn = conns[newest_slot];
+	struct frame frame;
+
+	frame_start(&frame, FRAME_CONTROL, 0);
+	frame_add(&frame, step);
+	frame_add(&frame, FAR_ADDRESS(1));
+	conn->port->upcalls.receive(&conn->link, &frame, frame_header_size(&frame));
 }
 
 void far_end_step(bool handshakes)

@@ -7,6 +7,7 @@
 #define TEST_FUZZ_FAR_END_H
 
 #include "test/fuzz/fuzz.h"
+#include "usnic/ep/handshake.h"
 #include "usnic/proto/frame.h"
 
 /* The peers' addresses, and the keys of the regions that they aim at. */
@@ -22,6 +23,9 @@ void far_end_step(bool handshakes);
 
 /* A peer opens a connection to the @port-th port that is open. */
 void far_end_call(unsigned int port, unsigned int peer, uint64_t channel);
+
+/* An honest peer's next step, on the newest connection, which must still exist. */
+void far_end_say(enum handshake_step step);
 
 /* Every connection ends. */
 void far_end_vanish(void);

@@ -30,6 +30,15 @@ static void open_endpoint(struct fid_ep **ep, struct fi_info *info)
 	check(!fi_ep_bind(*ep, &app->cq->fid, FI_SEND | FI_RECV));
 }
 
+static void connect_endpoint(struct fid_ep **ep)
+{
+	struct sockaddr_in name;
+
+	address_export(FI_SOCKADDR_IN, FAR_ADDRESS(0), &name, &(size_t){ sizeof(name) });
+	open_endpoint(ep, app->info);
+	fi_connect(*ep, &name, "hello", 5);
+}
+
 static void read_events(void)
 {
 	_Alignas(struct fi_eq_cm_entry) char
@@ -60,7 +69,6 @@ static void read_events(void)
 static void step(uint8_t choice)
 {
 	struct fid_ep **ep = &eps[choice / 16 % ENDPOINTS];
-	struct sockaddr_in name;
 
 	if (choice % 64 == 55) {
 		pools_starve();
@@ -76,9 +84,7 @@ static void step(uint8_t choice)
 	} else if (!*ep && request && choice & 1) {
 		open_endpoint(ep, request);
 	} else if (!*ep) {
-		address_export(FI_SOCKADDR_IN, FAR_ADDRESS(0), &name, &(size_t){ sizeof(name) });
-		open_endpoint(ep, app->info);
-		fi_connect(*ep, &name, "hello", 5);
+		connect_endpoint(ep);
 	} else if (choice % 16 < 12) {
 		fi_accept(*ep, "yes", 3);
 	} else if (choice % 16 < 15) {
@@ -91,6 +97,33 @@ static void step(uint8_t choice)
 	}
 }
 
+/* Chance alone seldom finishes a handshake, so an input begins with some moves of an honest one. */
+static void play_server(unsigned int moves)
+{
+	far_end_call(0, 0, 1);
+	if (moves < 1)
+		return;
+	far_end_say(STEP_REQUEST);
+	read_events();
+	if (moves < 2)
+		return;
+	open_endpoint(&eps[0], request);
+	if (moves < 3)
+		return;
+	check(!fi_accept(eps[0], "yes", 3));
+	if (moves > 3)
+		far_end_say(STEP_READY);
+}
+
+static void play_client(unsigned int moves)
+{
+	static const enum handshake_step steps[] = { STEP_REFER, STEP_ACCEPT, STEP_CONFIRM };
+
+	connect_endpoint(&eps[0]);
+	for (size_t i = 0; i < MIN(moves, ARRAY_SIZE(steps)); i++)
+		far_end_say(steps[i]);
+}
+
 void fuzz_one(void)
 {
 	int backlog = 1 + take_byte() % 4;
@@ -101,9 +134,9 @@ void fuzz_one(void)
 	check(!fi_control(&listener->fid, FI_BACKLOG, &backlog));
 	check(!fi_pep_bind(listener, &eq->fid, 0) && !fi_listen(listener));
 	if (backlog & 1)
-		far_end_call(0, 0, 1);
+		play_server(take_byte() % 5);
 	else
-		step(10);
+		play_client(take_byte() % 4);
 	while (input_left())
 		step(take_byte());
 	read_events();

@@ -1,6 +1,6 @@
 # The scripts compile the programs, once for each MPI.
-SLOW_TESTS += test/mpi/btl-usnic.sh test/mpi/mpich.sh test/mpi/netpipe.sh test/mpi/openmpi4.sh \
-	test/mpi/openmpi5.sh test/mpi/rxd.sh
+SLOW_TESTS += test/mpi/btl-usnic.sh test/mpi/hpcc.sh test/mpi/mpich.sh test/mpi/netpipe.sh \
+	test/mpi/openmpi4.sh test/mpi/openmpi5.sh test/mpi/rxd.sh
 EXTRA_DIST += test/mpi/btl-usnic.sh test/mpi/hpcc-input test/mpi/hpcc.sh test/mpi/lib.sh \
 	test/mpi/mpich.sh test/mpi/netpipe.sh test/mpi/one_sided.c test/mpi/openmpi4.sh \
 	test/mpi/openmpi5.sh test/mpi/rxd.sh test/mpi/suite.sh test/mpi/threads.c \
