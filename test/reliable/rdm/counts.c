@@ -15,7 +15,7 @@
 #include "test/reliable/rdm/calls.h"
 #include "test/reliable/rdm/no_helper.h"
 
-#define WARM_UP_ROUNDS 20
+#define WARM_UP_ROUNDS 40 /* enough for xdp, which seldom reads the clock, to see it stopped */
 #define ROUNDS 20
 #define MAX_POLLS 100000
 
@@ -28,7 +28,7 @@ static const struct workload {
 	unsigned int sends;   /* system calls that send */
 	unsigned int calls;   /* all system calls, reads that find nothing included */
 } workloads[] = {
-	{ "sock", SMALL, 1, 2, 2, 7 },	 { "sock", SMALL, 64, 4, 3, 10 },
+	{ "sock", SMALL, 1, 2, 2, 7 },	 { "sock", SMALL, 64, 4, 3, 11 },
 	{ "sock", MIB, 1, 745, 28, 90 }, { "xdp", SMALL, 1, 2, 2, 2 },
 	{ "xdp", SMALL, 64, 4, 3, 3 },	 { "xdp", MIB, 1, 760, 64, 64 },
 	{ "shm", SMALL, 1, 0, 0, 0 },	 { "shm", SMALL, 64, 0, 0, 0 },

@@ -129,8 +129,9 @@ static void an_address_never_used_costs_at_most_32_bytes(void **state)
 	assert_in_range(dearest, 6, 32);
 }
 
-#define BATCH 128
-#define BATCHES 33 /* just past a doubling of the tables, where a peer costs most */
+#define BATCH 125
+#define BATCHES 80
+#define SETTLED_BATCHES 16 /* before this many, a pool's last slab is much of the total */
 
 /* Its endpoints each exchange a message with the parent, and vanish without closing. */
 static void be_a_batch(struct child parent, void *first_port)
@@ -180,14 +181,15 @@ static void an_idle_peer_costs_at_most_512_bytes(void **state)
 
 	meet_a_batch(node, 10000);
 
-	size_t before = heap_in_use();
+	size_t before = heap_in_use(), cost = 0;
 
-	for (int i = 1; i < BATCHES; i++)
+	for (int i = 1; i < BATCHES; i++) {
 		meet_a_batch(node, 10000 + i * BATCH);
-
-	size_t cost = (heap_in_use() - before) / ((size_t)(BATCHES - 1) * BATCH);
-
-	printf("an idle peer: %zu bytes\n", cost);
+		if (i >= SETTLED_BATCHES)
+			cost = MAX(cost, (heap_in_use() - before) / ((size_t)i * BATCH));
+	}
+	printf("%d idle peers: %zu KiB, and at most %zu bytes each on the way\n", BATCHES * BATCH,
+	       (heap_in_use() - before) / KIB, cost);
 	node_close_logged(node);
 	assert_in_range(logged("peers_lost"), 0, BATCHES);
 	assert_in_range(cost, 64, 512);
