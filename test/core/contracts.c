@@ -197,9 +197,9 @@ static void connection_events_are_cut_to_fit_and_leave_with_their_owner(void **s
 	uint32_t event;
 
 	assert_non_null(entry);
-	assert_ok(eq_write_cm(eq, FI_CONNREQ, &closes, fi_allocinfo(), NULL, 0));
-	assert_ok(eq_write_cm(eq, FI_CONNREQ, &stays, fi_allocinfo(), "hello", 5));
-	assert_ok(eq_write_error(eq, &error));
+	eq_write_cm(eq, eq_reserve(), FI_CONNREQ, &closes, fi_allocinfo(), NULL, 0);
+	eq_write_cm(eq, eq_reserve(), FI_CONNREQ, &stays, fi_allocinfo(), "hello", 5);
+	eq_write_error(eq, eq_reserve(), &error);
 	eq_release(eq, &closes);
 
 	assert_int_equal(fi_eq_read(fid, &event, entry, sizeof(*entry) + 3, 0), sizeof(*entry) + 3);

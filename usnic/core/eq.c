@@ -14,8 +14,8 @@
 #include "usnic/core/waitable.h"
 #include "usnic/log.h"
 
-struct event {
-	TAILQ_ENTRY(event) entry;
+struct eq_event {
+	TAILQ_ENTRY(eq_event) entry;
 	const struct fid *owner; /* NULL for the application's own events */
 	struct fi_info *info;	 /* the reader's, once it has the event */
 	uint32_t type;
@@ -38,7 +38,7 @@ struct usnic_eq {
 	struct poller poller;
 	struct usnic_fabric *fabric;
 	bool writable;
-	TAILQ_HEAD(, event) events;
+	TAILQ_HEAD(, eq_event) events;
 	struct err_data loan;
 };
 
@@ -54,23 +54,34 @@ struct waitable *eq_waitable(struct usnic_eq *eq)
 	return &eq->wait;
 }
 
-/* An event that starts with the @least bytes at @start, and has room for @extra more. */
-static struct event *event_new(uint32_t type, const struct fid *owner, const void *start,
-			       size_t least, size_t extra)
+/* @event, which may be NULL, starts with the @least bytes at @start. */
+static struct eq_event *fill(struct eq_event *event, uint32_t type, const struct fid *owner,
+			     const void *start, size_t least)
 {
-	struct event *event = malloc(sizeof(*event) + least + extra);
-
 	if (!event)
 		return NULL;
-	*event = (struct event){
-		.owner = owner, .type = type, .least = least, .size = least + extra
-	};
+	*event = (struct eq_event){ .owner = owner, .type = type, .least = least, .size = least };
 	if (least)
 		memcpy(event->bytes, start, least);
 	return event;
 }
 
-static struct event *error_event_new(const struct fi_eq_err_entry *error)
+static struct eq_event *event_new(uint32_t type, const struct fid *owner, const void *start,
+				  size_t size)
+{
+	return fill(malloc(sizeof(struct eq_event) + size), type, owner, start, size);
+}
+
+struct eq_event *eq_reserve(void)
+{
+	static_assert(sizeof(struct fi_eq_cm_entry) + USNIC_CM_DATA_SIZE <=
+			      sizeof(struct error_event),
+		      "an error is the larger");
+
+	return malloc(sizeof(struct eq_event) + sizeof(struct error_event));
+}
+
+static struct eq_event *fill_error(struct eq_event *event, const struct fi_eq_err_entry *error)
 {
 	struct error_event bytes = { .entry = *error };
 
@@ -78,15 +89,12 @@ static struct event *error_event_new(const struct fi_eq_err_entry *error)
 		bytes.entry.prov_errno |= error->err;
 	err_data_set(&bytes.data, error->err_data, error->err_data_size,
 		     bytes.entry.prov_errno & ERR_DATA_TEXT);
-
-	struct event *event = event_new(0, error->fid, &bytes, sizeof(bytes), 0);
-
-	if (event)
+	if (fill(event, 0, error->fid, &bytes, sizeof(bytes)))
 		event->is_error = true;
 	return event;
 }
 
-static int append_guarded(struct usnic_eq *eq, struct event *event)
+static int append_guarded(struct usnic_eq *eq, struct eq_event *event)
 {
 	if (!event)
 		return -FI_ENOMEM;
@@ -95,7 +103,7 @@ static int append_guarded(struct usnic_eq *eq, struct event *event)
 	return 0;
 }
 
-static int append(struct usnic_eq *eq, struct event *event)
+static int append(struct usnic_eq *eq, struct eq_event *event)
 {
 	guard_take(&eq->guard);
 
@@ -105,7 +113,7 @@ static int append(struct usnic_eq *eq, struct event *event)
 	return ret;
 }
 
-static void discard(struct usnic_eq *eq, struct event *event)
+static void discard(struct usnic_eq *eq, struct eq_event *event)
 {
 	TAILQ_REMOVE(&eq->events, event, entry);
 	fi_freeinfo(event->info);
@@ -119,38 +127,39 @@ static void settle_fd(struct usnic_eq *eq)
 		wait_fd_listen(eq->wait.wait_fd, &eq->poller, &eq->wait.wakers);
 }
 
-int eq_write_cm(struct usnic_eq *eq, uint32_t type, struct fid *fid, struct fi_info *info,
-		const void *data, size_t size)
+void eq_write_cm(struct usnic_eq *eq, struct eq_event *event, uint32_t type, struct fid *fid,
+		 struct fi_info *info, const void *data, size_t size)
 {
 	struct fi_eq_cm_entry entry = { .fid = fid, .info = info };
-	struct event *event = event_new(type, fid, &entry, sizeof(entry), size);
 
-	if (!event)
-		return -FI_ENOMEM;
+	assert(size <= USNIC_CM_DATA_SIZE);
+	fill(event, type, fid, &entry, sizeof(entry));
 	event->info = info;
+	event->size += size;
 	if (size)
 		memcpy(event->bytes + sizeof(entry), data, size);
-	return append(eq, event);
+	append(eq, event);
 }
 
 int eq_write_entry(struct usnic_eq *eq, uint32_t type, const struct fi_eq_entry *entry)
 {
-	return append(eq, event_new(type, entry->fid, entry, sizeof(*entry), 0));
+	return append(eq, event_new(type, entry->fid, entry, sizeof(*entry)));
 }
 
 int eq_write_entry_guarded(struct usnic_eq *eq, uint32_t type, const struct fi_eq_entry *entry)
 {
-	return append_guarded(eq, event_new(type, entry->fid, entry, sizeof(*entry), 0));
+	return append_guarded(eq, event_new(type, entry->fid, entry, sizeof(*entry)));
 }
 
-int eq_write_error(struct usnic_eq *eq, const struct fi_eq_err_entry *error)
+void eq_write_error(struct usnic_eq *eq, struct eq_event *event,
+		    const struct fi_eq_err_entry *error)
 {
-	return append(eq, error_event_new(error));
+	append(eq, fill_error(event, error));
 }
 
 int eq_write_error_guarded(struct usnic_eq *eq, const struct fi_eq_err_entry *error)
 {
-	return append_guarded(eq, error_event_new(error));
+	return append_guarded(eq, fill_error(eq_reserve(), error));
 }
 
 struct usnic_eq *eq_hold(struct fid *fid)
@@ -169,7 +178,8 @@ struct usnic_eq *eq_hold(struct fid *fid)
 void eq_release(struct usnic_eq *eq, const struct fid *owner)
 {
 	guard_take(&eq->guard);
-	for (struct event *event = TAILQ_FIRST(&eq->events), *next; owner && event; event = next) {
+	for (struct eq_event *event = TAILQ_FIRST(&eq->events), *next; owner && event;
+	     event = next) {
 		next = TAILQ_NEXT(event, entry);
 		if (event->owner == owner)
 			discard(eq, event);
@@ -181,7 +191,7 @@ void eq_release(struct usnic_eq *eq, const struct fid *owner)
 
 static ssize_t take(struct usnic_eq *eq, uint32_t *type, void *buf, size_t len, uint64_t flags)
 {
-	struct event *event = TAILQ_FIRST(&eq->events);
+	struct eq_event *event = TAILQ_FIRST(&eq->events);
 
 	if (!event)
 		return -FI_EAGAIN;
@@ -248,7 +258,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 static ssize_t take_error(struct usnic_eq *eq, struct fi_eq_err_entry *error, uint64_t flags)
 {
 	uint32_t version = fabric_api_version(eq->fabric);
-	struct event *event = TAILQ_FIRST(&eq->events);
+	struct eq_event *event = TAILQ_FIRST(&eq->events);
 	struct error_event kept;
 
 	if (!event || !event->is_error)
@@ -289,7 +299,7 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
 		return log_error(-FI_EINVAL, EQ, "fi_eq_write: no event of %zu bytes is there",
 				 len);
 
-	int ret = append(eq, event_new(type, NULL, buf, len, 0));
+	int ret = append(eq, event_new(type, NULL, buf, len));
 
 	return ret ? ret : (ssize_t)len;
 }
@@ -311,7 +321,7 @@ static int eq_close(struct fid *fid)
 
 	if (ret)
 		return ret;
-	for (struct event *event = TAILQ_FIRST(&eq->events), *next; event; event = next) {
+	for (struct eq_event *event = TAILQ_FIRST(&eq->events), *next; event; event = next) {
 		next = TAILQ_NEXT(event, entry);
 		discard(eq, event);
 	}

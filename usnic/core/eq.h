@@ -5,6 +5,7 @@
 
 #include <rdma/fi_eq.h>
 
+struct eq_event;
 struct usnic_eq;
 struct waitable;
 
@@ -15,18 +16,24 @@ struct usnic_eq *eq_hold(struct fid *fid);
 void eq_release(struct usnic_eq *eq, const struct fid *owner);
 
 /*
- * Queue a connection event. On success @info, which may be NULL, passes to the
- * reader, or is freed with an unread event. Returns -FI_ENOMEM.
+ * Room for one connection event or error, taken while a lack of memory can still be
+ * reported: NULL. A write below uses it up; otherwise free() it.
  */
-int eq_write_cm(struct usnic_eq *eq, uint32_t type, struct fid *fid, struct fi_info *info,
-		const void *data, size_t size);
+struct eq_event *eq_reserve(void);
+
+/*
+ * Queue a connection event with at most USNIC_CM_DATA_SIZE bytes of @data. @info,
+ * which may be NULL, passes to the reader, or is freed with an unread event.
+ */
+void eq_write_cm(struct usnic_eq *eq, struct eq_event *event, uint32_t type, struct fid *fid,
+		 struct fi_info *info, const void *data, size_t size);
 
 /*
  * Queue an error; its err_data, of err_data_size bytes, is copied, up to
  * USNIC_MAX_ERR_DATA. Its prov_errno may be 0, or ERR_DATA_TEXT (see err_data.h).
- * Returns -FI_ENOMEM.
  */
-int eq_write_error(struct usnic_eq *eq, const struct fi_eq_err_entry *error);
+void eq_write_error(struct usnic_eq *eq, struct eq_event *event,
+		    const struct fi_eq_err_entry *error);
 
 /* Queue the completion of a control operation. Returns -FI_ENOMEM. */
 int eq_write_entry(struct usnic_eq *eq, uint32_t type, const struct fi_eq_entry *entry);
@@ -34,7 +41,8 @@ int eq_write_entry(struct usnic_eq *eq, uint32_t type, const struct fi_eq_entry 
 /*
  * For a writer that works when the EQ is read: it adds an engine to the feed of
  * this waitable. The engine runs under the waitable's guard, which comes after any
- * domain's guard in the lock order, and writes with the calls below.
+ * domain's guard in the lock order, and writes with the calls below, which
+ * return -FI_ENOMEM.
  */
 struct waitable *eq_waitable(struct usnic_eq *eq);
 int eq_write_entry_guarded(struct usnic_eq *eq, uint32_t type, const struct fi_eq_entry *entry);

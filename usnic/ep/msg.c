@@ -34,6 +34,8 @@ struct msg_ep {
 	struct peer *listener;	    /* a client's connection to it, until it has answered */
 	struct peer *partner;	    /* the connection for data */
 	struct failure lost;	    /* why the client of a taken request is gone, if it is */
+	struct eq_event *outcome; /* room for FI_CONNECTED or the error, until either is written */
+	struct eq_event *shutdown;
 	bool needs_shared_rx;
 	size_t reply_size; /* fi_accept()'s data, which a client keeps during MSG_READY */
 	char reply[USNIC_CM_DATA_SIZE];
@@ -46,15 +48,12 @@ static struct msg_ep *msg_of(struct proto_ep *ep)
 
 /* Events */
 
-static void check_event(int ret)
+static void report_event(struct msg_ep *msg, uint32_t type, const void *data, size_t size)
 {
-	if (ret)
-		log_warn(EP_CTRL, "a connection event is lost: %s", fi_strerror(-ret));
-}
+	struct eq_event **event = type == FI_SHUTDOWN ? &msg->shutdown : &msg->outcome;
 
-static void report_event(struct msg_ep *msg, uint32_t event, const void *data, size_t size)
-{
-	check_event(eq_write_cm(msg->ep.base.eq, event, &msg->ep.base.fid.fid, NULL, data, size));
+	eq_write_cm(msg->ep.base.eq, *event, type, &msg->ep.base.fid.fid, NULL, data, size);
+	*event = NULL;
 }
 
 static void report_error(struct msg_ep *msg, int err, int prov_errno, const void *data, size_t size)
@@ -67,7 +66,8 @@ static void report_error(struct msg_ep *msg, int err, int prov_errno, const void
 					 .err_data = (void *)data,
 					 .err_data_size = size };
 
-	check_event(eq_write_error(msg->ep.base.eq, &error));
+	eq_write_error(msg->ep.base.eq, msg->outcome, &error);
+	msg->outcome = NULL;
 }
 
 static void end(struct msg_ep *msg)
@@ -169,7 +169,8 @@ static bool take_step(struct peer *peer, uint64_t step, uint64_t argument, const
 	if (step == STEP_REJECT && msg->state == MSG_CONNECTING) {
 		give_up(msg);
 		report_error(msg, FI_ECONNREFUSED, 0, data, size);
-	} else if (peer == msg->listener && step == STEP_REFER && !(argument >> 48)) {
+	} else if (peer == msg->listener && step == STEP_REFER && msg->state == MSG_CONNECTING &&
+		   !(argument >> 48)) {
 		dismiss_listener(msg);
 		if (connect_partner(msg, argument))
 			fail_to_connect(msg, (struct failure){ FI_ENOMEM, "out of memory" });
@@ -394,6 +395,8 @@ static void msg_fini(struct msg_ep *msg)
 		shared_rx_detach(ep);
 	if (ep->transport)
 		msg_port_release(ep->transport);
+	free(msg->outcome);
+	free(msg->shutdown);
 }
 
 static int msg_close(struct fid *fid)
@@ -472,7 +475,11 @@ static int msg_init(struct msg_ep *msg, struct usnic_domain *domain, const struc
 	if (info->dest_addr && address_import(ep->base.addr_format, info->dest_addr,
 					      info->dest_addrlen, &msg->peer_name))
 		msg->peer_name = 0;
-	if (info->handle && passive_is_open(info->handle)) {
+	msg->outcome = eq_reserve();
+	msg->shutdown = eq_reserve();
+	if (!msg->outcome || !msg->shutdown) {
+		ret = -FI_ENOMEM;
+	} else if (info->handle && passive_is_open(info->handle)) {
 		ep->base.name = passive_give_up(info->handle);
 		ret = msg_port_bind(ep);
 	} else if (info->handle) {

@@ -207,12 +207,16 @@ static bool announce(struct listener *listener, struct request *request, const v
 		return false;
 	info->handle = &request->fid;
 	info->addr_format = ep->addr_format;
-	if (!set_address(ep, ep->name, &info->src_addr, &info->src_addrlen) ||
-	    !set_address(ep, request->client, &info->dest_addr, &info->dest_addrlen) ||
-	    eq_write_cm(ep->eq, FI_CONNREQ, &listener->fid.fid, info, data, size)) {
+
+	struct eq_event *event = eq_reserve();
+
+	if (!event || !set_address(ep, ep->name, &info->src_addr, &info->src_addrlen) ||
+	    !set_address(ep, request->client, &info->dest_addr, &info->dest_addrlen)) {
+		free(event);
 		fi_freeinfo(info);
 		return false;
 	}
+	eq_write_cm(ep->eq, event, FI_CONNREQ, &listener->fid.fid, info, data, size);
 	request->is_known = true;
 	table_insert(&listener->requests, &request->node, (uintptr_t)&request->fid);
 	return true;
