@@ -13,7 +13,9 @@ providerdir = $(libdir)/libfabric
 provider_LTLIBRARIES = libusnic-fi.la
 libusnic_fi_la_SOURCES =
 libusnic_fi_la_LIBADD = libusnic-internal.la libusd.la
-libusnic_fi_la_LDFLAGS = -module -avoid-version -shared -export-symbols-regex '^fi_prov_ini$$'
+# libfabric closes its modules during exit(), when an application's thread may still be in one.
+libusnic_fi_la_LDFLAGS = -module -avoid-version -shared -export-symbols-regex '^fi_prov_ini$$' \
+	-Wl,-z,nodelete
 # Installing relinks the module against the installed libusd.
 install_provider = install-providerLTLIBRARIES
 $(install_provider): install-libLTLIBRARIES

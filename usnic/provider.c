@@ -35,7 +35,7 @@ static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, 
 static void unload(void)
 {
 	usnic_core_cleanup();
-	/* An application that links libusd keeps it loaded after this code is gone. */
+	/* An application that links libusd may use it after libfabric's log is gone. */
 	usd_set_log_handler(NULL);
 }
 

@@ -291,6 +291,21 @@ static void waking_a_dead_peer_raises_no_sigpipe(void **state)
 
 /* Exit */
 
+static bool exits_slowly;
+
+static void dawdle(int status, void *arg)
+{
+	rig_sleep(3 * MOMENT_MS);
+}
+
+/* A handler added this late runs after every library's destructor. */
+static __attribute__((destructor)) void prolong_exit(void)
+{
+	if (exits_slowly)
+		on_exit(dawdle, NULL);
+}
+
+/* The waiting thread wakes inside the provider after libfabric has closed that. */
 static void exit_in_mid_transfer(struct child parent, void *arg)
 {
 	struct node *node = node_open(.counters = true);
@@ -302,6 +317,7 @@ static void exit_in_mid_transfer(struct child parent, void *arg)
 	stop_threads = false;
 	assert_ok(pthread_create(&thread, NULL, keep_waiting, node));
 	child_await(parent);
+	exits_slowly = true;
 	exit(0);
 }
 

@@ -55,7 +55,7 @@ static void the_helper_keeps_its_code_after_dlclose(void **state)
 			 1);
 }
 
-/* libfabric's destructor then unloads the provider under that endpoint. */
+/* libfabric's destructor then closes the provider under that endpoint. */
 int main(void)
 {
 	const struct CMUnitTest tests[] = {

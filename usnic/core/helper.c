@@ -152,7 +152,7 @@ static void after_fork_in_child(void)
 	after_fork();
 }
 
-/* The C library drops the handlers when the provider is unloaded. Needs helpers_lock. */
+/* Needs helpers_lock. */
 static int watch_forks(void)
 {
 	static bool watching;
