@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Many connections on one port, one shared receive context or one listener. */
 #include <dirent.h>
-#include <malloc.h>
 
 #include "test/msg/side.h"
 
@@ -225,13 +224,6 @@ static void flood(struct child parent, void *arg)
 		assert_int_equal(await_failure(client, NULL).err, FI_ECONNREFUSED);
 	child_signal(parent);
 	child_await(parent);
-}
-
-static size_t heap_in_use(void)
-{
-	struct mallinfo2 heap = mallinfo2();
-
-	return heap.uordblks + heap.hblkhd;
 }
 
 static void a_flood_of_requests_stops_at_the_backlog(void **state)

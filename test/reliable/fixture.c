@@ -2,6 +2,7 @@
 #include "test/reliable/fixture.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -420,6 +421,26 @@ void *scratch_pattern(size_t size, uint64_t seed)
 	pattern_fill(memory, size, seed);
 	return memory;
 }
+
+#ifdef __SANITIZE_ADDRESS__
+
+size_t __sanitizer_get_current_allocated_bytes(void);
+
+size_t heap_in_use(void)
+{
+	return __sanitizer_get_current_allocated_bytes();
+}
+
+#else
+
+size_t heap_in_use(void)
+{
+	struct mallinfo2 heap = mallinfo2();
+
+	return heap.uordblks + heap.hblkhd;
+}
+
+#endif
 
 /* Children */
 

@@ -133,6 +133,9 @@ void assert_pattern(const void *buffer, size_t size, uint64_t seed);
 void *scratch(size_t size);
 void *scratch_pattern(size_t size, uint64_t seed);
 
+/* Bytes that the allocator has handed out and not had back. */
+size_t heap_in_use(void);
+
 /* Run @body in a new process, which fails if an assertion does. It has none of our nodes. */
 struct child child_start(void (*body)(struct child parent, void *arg), void *arg);
 

@@ -2,7 +2,6 @@
 #include "test/reliable/rdm/calls.h"
 
 #include <arpa/inet.h>
-#include <malloc.h>
 #include <stdio.h>
 
 const size_t each_size[] = { SMALL, COPIED, LENT, OFFERED, 0 };
@@ -156,23 +155,3 @@ void exchange_streams(struct pair pair, size_t count, size_t largest)
 		assert_pattern(streams[s].in, total, s);
 	}
 }
-
-#ifdef __SANITIZE_ADDRESS__
-
-size_t __sanitizer_get_current_allocated_bytes(void);
-
-size_t heap_in_use(void)
-{
-	return __sanitizer_get_current_allocated_bytes();
-}
-
-#else
-
-size_t heap_in_use(void)
-{
-	struct mallinfo2 heap = mallinfo2();
-
-	return heap.uordblks + heap.hblkhd;
-}
-
-#endif

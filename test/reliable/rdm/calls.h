@@ -39,7 +39,4 @@ void assert_blames(struct fid_cq *cq, const struct fi_cq_err_entry *error,
 /* Send @count messages of mixed sizes, up to @largest, each way at once, and check them all. */
 void exchange_streams(struct pair pair, size_t count, size_t largest);
 
-/* Bytes that the allocator has handed out and not had back. */
-size_t heap_in_use(void);
-
 #endif
