@@ -5,11 +5,14 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <link.h>
+#include <linux/if_xdp.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+
+#define SOL_XDP 283 /* <sys/socket.h> would declare what is defined here */
 
 #define MAX_POINTS 8192
 #define LASTING_ALLOCATIONS 12
@@ -286,7 +289,6 @@ FALLIBLE(getentropy, EIO)
 FALLIBLE(getrandom, EINTR)
 FALLIBLE(getrlimit, EPERM)
 FALLIBLE(getsockname, ENOBUFS)
-FALLIBLE(getsockopt, ENOMEM)
 FALLIBLE(ioctl, ENOMEM)
 FALLIBLE(listen, ENOMEM)
 FALLIBLE(madvise, EAGAIN)
@@ -312,6 +314,15 @@ FALLIBLE_AS(opendir, 0, EMFILE, 0)
 FALLIBLE_AS(pthread_create, 0, EAGAIN, EAGAIN)
 FALLIBLE_AS(strdup, 0, ENOMEM, 0)
 /* clang-format on */
+
+/*
+ * libxdp asks for XDP_MMAP_OFFSETS to unmap its rings, and without an answer silently leaves
+ * them mapped. The kernel only copies constants out, which cannot fail.
+ */
+DEFINE(
+	getsockopt, if ((int)b != SOL_XDP || (int)c != XDP_MMAP_OFFSETS) {
+		FAIL_IF_DUE(getsockopt, 0, ENOMEM, -1)
+	} return real(a, b, c, d, e, f);)
 
 /* Its number makes a seventh word. */
 long fake_syscall(long number, long a, long b, long c, long d, long e, long f) __asm__("syscall");
