@@ -28,6 +28,9 @@ enum link_msg_flags {
 	 * the flag, sent() means only that the link needs the bytes no more.
 	 */
 	LINK_CONFIRM = 1 << 0,
+	/* Nobody waits for it, but its loss is news: see link_conn.lost. So is what commit() adds.
+	 */
+	LINK_TRACK = 1 << 1,
 };
 
 /*
@@ -63,6 +66,9 @@ struct link_conn {
 	 * nonzero, or bytes are in flight, the link makes sure that the peer lives.
 	 */
 	uint32_t awaited;
+	/* At ending(): tracked bytes that the link has not kept for sent() never reached the peer.
+	 */
+	bool lost;
 };
 
 struct link_ops {

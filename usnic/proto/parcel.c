@@ -15,7 +15,6 @@ struct parcel {
 	struct shipment *shipment;
 	struct parcel *next; /* of the shipment */
 	uint32_t size;	     /* of this allocation */
-	bool holds_message;
 	uint64_t bytes[];
 };
 
@@ -38,14 +37,13 @@ static struct parcel *parcel_new(struct peer *peer, const struct frame *frame, s
 	if (unlikely(!parcel))
 		return NULL;
 	parcel->msg.length = (uint32_t)length;
-	parcel->msg.flags = shipment ? LINK_CONFIRM : 0;
+	parcel->msg.flags = shipment ? LINK_CONFIRM : holds_message ? LINK_TRACK : 0;
 	parcel->msg.iov_count = frame != NULL;
 	parcel->msg.spare = (uint16_t)(size - sizeof(struct parcel) - length);
 	parcel->msg.iov[0] = (struct iovec){ parcel->bytes, length };
 	parcel->shipment = shipment;
 	parcel->next = NULL;
 	parcel->size = (uint32_t)size;
-	parcel->holds_message = holds_message;
 	if (frame) {
 		parcel->bytes[0] = frame->lead;
 		memcpy(&parcel->bytes[1], frame->words, frame_word_count(frame) * sizeof(uint64_t));
@@ -145,7 +143,7 @@ void parcel_returned(struct link_conn *conn, struct link_msg *msg, bool delivere
 	struct parcel *next = parcel->next;
 	struct peer *peer = conn->user;
 
-	if (unlikely(!delivered) && !shipment && parcel->holds_message)
+	if (unlikely(!delivered) && msg->flags & LINK_TRACK)
 		peer->lost_copies = true;
 	peer->parcels--;
 	parcel_free(peer, parcel);

@@ -17,7 +17,8 @@
 /* With nothing left to deliver, a peer's goodbye is worth only a short wait. */
 #define FAREWELL (250 * MSEC)
 
-_Static_assert(sizeof(struct peer) <= ARENA_PEER_SIZE, "an idle peer costs at most 512 bytes with its link");
+_Static_assert(sizeof(struct peer) <= ARENA_PEER_SIZE,
+	       "an idle peer costs at most 512 bytes with its link");
 
 static void peer_init(struct peer *peer, struct proto_ep *ep, struct link_conn *conn,
 		      link_addr addr, enum peer_state state)
@@ -76,6 +77,7 @@ static void peer_ending(struct link_conn *conn, enum link_end why)
 	peer->state = PEER_CLOSED;
 	peer->ending = true;
 	peer->end = (uint8_t)why;
+	peer->lost_copies |= conn->lost;
 }
 
 static void promote_spare(struct proto_ep *ep, link_addr addr)

@@ -118,6 +118,10 @@ static void deliver(struct conn *conn, const uint8_t *bytes, size_t length)
 {
 	conn->receive_next++;
 	conn->rudp->config.upcalls->receive(&conn->link, bytes, length);
+	/* Bytes that made the message layer abort were not taken, so the CLOSE must not cover them.
+	 */
+	if (unlikely(conn->doomed))
+		conn->receive_next--;
 }
 
 static void deliver_held(struct conn *conn)

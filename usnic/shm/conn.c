@@ -222,6 +222,7 @@ void shm_conn_end(struct shm_conn *conn, enum link_end why)
 	if (conn->state == SHM_OPEN || conn->state == SHM_CLOSING)
 		set_state(conn, why == LINK_CLOSED && !cut_short ? SHM_CLOSED : SHM_ABORTED);
 	unlist(conn);
+	conn->link.lost = atomic_load(&conn->tx.ring->head) < conn->tx.tracked_until;
 	upcalls->ending(&conn->link, why);
 	shm_tx_return_undelivered(conn);
 	upcalls->ended(&conn->link);

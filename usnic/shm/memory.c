@@ -40,6 +40,8 @@ int shm_memory_map(int fd, size_t size, void **memory)
 	int seals = fcntl(fd, F_GET_SEALS);
 	struct stat status;
 
+	if (seals < 0 && errno != EINVAL)
+		return -errno;
 	if (seals < 0 || !(seals & F_SEAL_SHRINK))
 		return -EPROTO;
 	if (fstat(fd, &status))

@@ -124,6 +124,9 @@ bool shm_rx_drain(struct shm_conn *conn, bool all)
 			conn->shm->config.upcalls->receive(&conn->link, record.data, record.length);
 		else
 			pull(conn, &record);
+		/* A record that made the message layer abort was not taken. */
+		if (unlikely(conn->state == SHM_ABORTED))
+			break;
 		conn->rx_head += record.cells;
 		bytes += record.length;
 		tell_writer |= record.tell_writer;

@@ -215,6 +215,8 @@ static bool write_message(struct shm_conn *conn, struct link_msg *msg)
 		write_record(conn, msg);
 	}
 	msg->cursor = tx->tail;
+	if (msg->flags & LINK_TRACK)
+		tx->tracked_until = tx->tail;
 	return true;
 }
 
@@ -251,14 +253,20 @@ void *shm_tx_reserve(struct link_conn *link, size_t length)
 	return (uint8_t *)cell_at(tx, tx->tail) + SHM_HEADER_SIZE;
 }
 
-void shm_tx_commit(struct link_conn *link, size_t length)
+static inline void commit(struct shm_conn *conn, size_t length, bool track)
 {
-	struct shm_conn *conn = shm_conn_of(link);
 	struct shm_tx *tx = &conn->tx;
 
 	publish(conn, SHM_INLINE, length, shm_inline_cells(length), false);
+	if (track)
+		tx->tracked_until = tx->tail;
 	if (free_cells(tx) > PREFETCH_CELLS)
 		prefetch_for_write(cell_at(tx, tx->tail + PREFETCH_CELLS));
+}
+
+void shm_tx_commit(struct link_conn *link, size_t length)
+{
+	commit(shm_conn_of(link), length, true);
 }
 
 bool shm_tx_send(struct link_conn *link, struct link_msg *msg)
@@ -269,7 +277,7 @@ bool shm_tx_send(struct link_conn *link, struct link_msg *msg)
 		return send_or_queue(shm_conn_of(link), msg);
 	for (unsigned int i = 0; i < msg->iov_count; i++)
 		to = mempcpy(to, msg->iov[i].iov_base, msg->iov[i].iov_len);
-	shm_tx_commit(link, msg->length);
+	commit(shm_conn_of(link), msg->length, msg->flags & LINK_TRACK);
 	return true;
 }
 

@@ -27,7 +27,8 @@ struct shm_held_block {
 struct shm_tx {
 	struct shm_ring *ring;
 	uint64_t tail;
-	uint64_t head; /* as last read */
+	uint64_t head;		/* as last read */
+	uint64_t tracked_until; /* the position after the last LINK_TRACK message */
 	/*
 	 * Lent messages, oldest first. From @unwritten on, a cursor counts the bytes
 	 * written; before it, a cursor is the position after the message.

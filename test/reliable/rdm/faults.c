@@ -112,6 +112,32 @@ static void the_loss_of_a_completed_send_is_reported_without_a_context(void **st
 	await_failures(node, node->tx, &none, 1, &name);
 }
 
+static void greet_and_idle(struct child parent, void *arg)
+{
+	struct node *node = node_open();
+
+	child_meet(parent, node, NULL);
+	post(fi_inject(on(node), NULL, 0, PEER));
+	child_await(parent);
+}
+
+/* In shared memory such a message has left the sender for good. */
+static void a_message_that_a_dead_peer_never_read_is_reported(void **state)
+{
+	struct child child = child_start(greet_and_idle, NULL);
+	struct node *node = node_open();
+	struct sockaddr_in name;
+	void *none = NULL;
+
+	child_meet(child, node, &name);
+	post(fi_recv(on(node), NULL, 0, NULL, ANY, node));
+	await_receive(node, node);
+	stop(child);
+	post(fi_inject(on(node), NULL, 0, PEER));
+	child_kill(child);
+	await_failures(node, node->tx, &none, 1, &name);
+}
+
 #define WINDOW 8
 #define LARGEST (2 * MIB)
 
@@ -438,6 +464,7 @@ int main(int argc, char **argv)
 	static const struct CMUnitTest tests[] = {
 		fixture_test(a_killed_peer_fails_its_operations_at_once_and_no_others),
 		fixture_test(the_loss_of_a_completed_send_is_reported_without_a_context),
+		fixture_test(a_message_that_a_dead_peer_never_read_is_reported),
 		fixture_test(a_peer_killed_at_any_point_corrupts_and_blocks_nothing),
 		fixture_test(a_departed_peer_s_last_messages_precede_the_news_of_its_death),
 		fixture_test(a_restarted_peer_is_a_new_peer),
