@@ -19,5 +19,6 @@ include test/mpi/Makefile.inc
 include test/bench/Makefile.inc
 include test/fuzz/Makefile.inc
 include test/failure/Makefile.inc
+include test/flood/Makefile.inc
 include test/system/Makefile.inc
 include test/package/Makefile.inc
