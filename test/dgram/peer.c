@@ -87,14 +87,26 @@ static void receive_burst(const struct port *ports, int round)
 	assert_ok(fi_inject(port->ep, &round, sizeof(round), 0));
 }
 
+/* A VIC drops what finds no receive, until an unregistered buffer has made its endpoint copy. */
+static void start_queueing(const struct port *port)
+{
+	char byte;
+
+	assert_ok(fi_recv(port->ep, &byte, 1, NULL, FI_ADDR_UNSPEC, &byte));
+	assert_ok(fi_cancel(&port->ep->fid, &byte));
+	assert_int_equal(rig_error(port->rx).err, FI_ECANCELED);
+}
+
 static void receiver(void **state)
 {
 	struct rig *rig = open_rig();
 	struct port ports[ENDPOINTS];
 
 	insert_peer(rig, 1);
-	for (int i = 0; i < ENDPOINTS; i++)
+	for (int i = 0; i < ENDPOINTS; i++) {
 		ports[i] = open_port(rig, FIRST_PORT + i);
+		start_queueing(&ports[i]);
+	}
 	sleep_once(ports[0].rx);
 	print_message("ready\n");
 	run_rounds(receive_burst, ports);

@@ -163,17 +163,20 @@ int sysfs_override(const char *name, const char *content)
 {
 	const char *dir =
 		!strcmp(name, "ibdev") || !strcmp(name, "abi_version") ? verbs_dir : DEVICE_DIR;
-	char path[PATH_MAX];
+	char path[PATH_MAX], removed[PATH_MAX];
 	struct stat status;
 
+	/* A removed file keeps another name, so that it can come back though no new one can. */
 	snprintf(path, sizeof(path), "%s/%s", dir, name);
-	if (strstr(name, "..") || stat(path, &status) || !S_ISREG(status.st_mode))
+	snprintf(removed, sizeof(removed), "%s/%s~", dir, name);
+	if (strstr(name, "..") || (stat(path, &status) && stat(removed, &status)) ||
+	    !S_ISREG(status.st_mode))
 		return -ENOENT;
 	gid_overridden |= !strcmp(name, GID_FILE);
 	if (content)
 		put(dir, name, "%s\n", content);
-	else
-		must(unlink(path), path);
+	else if (rename(path, removed))
+		return -errno;
 	return 0;
 }
 

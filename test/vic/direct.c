@@ -297,6 +297,26 @@ static void a_datagram_from_this_host_arrives(void **state)
 	expect_sent(CONTEXT(1));
 }
 
+/* The kernel gives each QP hardware CQs of its own, whatever handles it is asked to share. */
+static void two_endpoints_share_a_cq(void **state)
+{
+	const struct sockaddr_in second_name = host_address(1, PORT + 1);
+
+	open_port(8, true, 0);
+
+	struct port second = rig_port_begin(rig, port.tx, port.rx, 0);
+
+	assert_ok(fi_setname(&second.ep->fid, (void *)&second_name, sizeof(second_name)));
+	rig_port_enable(rig, &second);
+	assert_ok(fi_recv(second.ep, slots[1], prefix + 8, NULL, FI_ADDR_UNSPEC, slots[1]));
+	expect_in_place(slots[0]);
+	assert_int_equal(sendto(peer, "second", 6, 0, (const struct sockaddr *)&second_name,
+				sizeof(second_name)),
+			 6);
+	expect(slots[1], "second");
+	expect_in_place(slots[2]);
+}
+
 static void selective_completion_reports_only_what_is_asked(void **state)
 {
 	const struct iovec iov = { slots[1], prefix + 8 };
@@ -396,6 +416,7 @@ int main(int argc, char **argv)
 		direct_test(a_closed_region_is_no_longer_used),
 		direct_test(a_lent_receive_can_be_cancelled),
 		direct_test(a_datagram_from_this_host_arrives),
+		direct_test(two_endpoints_share_a_cq),
 		direct_test(selective_completion_reports_only_what_is_asked),
 		direct_test(the_largest_receive_queue_takes_every_post),
 		direct_test(lent_receives_outlast_the_link),

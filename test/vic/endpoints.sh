@@ -1,1 +1,80 @@
 #!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# The tests of DGRAM, RDM and MSG endpoints on the VIC model, with a card or a socket as the peer.
+# time-limit: 300
+. "${top_srcdir:?}/test/support/lib.sh"
+# shellcheck source=test/vic/lib.sh
+. "$top_srcdir/test/vic/lib.sh"
+in_testnet --hosts 2
+make_scratch
+export FI_USNIC_IFACE=eth0 FI_USNIC_DRIVER=vic FI_LOG_LEVEL=info
+tests=$top_builddir/test
+model=(vic-model --strict --verbose)
+log=$scratch/log
+
+show_failure() {
+	fail "$(grep -ahE 'FAIL|ERROR|<warn>|Sanitizer|runtime error| LINE ' "$@" | tail -n 40)"
+}
+
+# side HOST DRIVER PROGRAM ARGUMENT...
+side() {
+	local card=()
+
+	[[ $2 != vic ]] || card=("${model[@]}" --seed "$1")
+	FI_USNIC_DRIVER=$2 on-host "$1" "${card[@]}" "$tests/$3" "${@:4}" &>"$log$1" ||
+		show_failure "$log$1"
+	expect_match " on $2: " "$log$1"
+}
+
+# dgram DRIVER_1 DRIVER_2
+dgram() {
+	local mode
+
+	echo "== DGRAM bursts, $1 to $2"
+	: >"${log}2"
+	side 2 "$2" dgram/peer receiver 10.77.0.1 &
+	await 20 grep -q '^ready' "${log}2"
+	side 1 "$1" dgram/peer sender 10.77.0.2
+	wait $!
+	[[ $1 != vic ]] || expect_match ' [78][0-9]{2} frames sent, 40 received' "${log}1"
+	[[ $2 != vic ]] || expect_match ' [1-4][0-9] frames sent, 800 received' "${log}2"
+
+	for mode in prefix plain blocking; do
+		echo "== DGRAM ping-pong, $mode, $1 with $2"
+		: >"${log}2"
+		side 2 "$2" model/ping-pong pong $mode &
+		await 20 grep -q '^ready' "${log}2"
+		side 1 "$1" model/ping-pong ping $mode
+		wait $!
+		[[ $1 != vic ]] || expect_frames 1 500 "${log}1"
+		[[ $2 != vic ]] || expect_frames 1 500 "${log}2"
+	done
+}
+
+# reliable HOST_2_DRIVER LEAST_FRAMES PROGRAM [ARGUMENT]: one process with endpoints on both hosts.
+reliable() {
+	local cards=(on-host 1 "${model[@]}") count=1
+
+	echo "== ${*:3}, vic with $1"
+	[[ $1 != vic ]] || cards+=(on-host 2 "${model[@]}" --seed 2 --module cisco) count=2
+	"${cards[@]}" "$tests/$3" "${@:4}" &>"$log" || show_failure "$log"
+	expect_match '10\.77\.0\.1:[0-9]+ on vic: ' "$log"
+	expect_no_match '10\.77\.0\.1:[0-9]+ on sock: ' "$log"
+	expect_match "10\.77\.0\.2:[0-9]+ on $1: " "$log"
+	expect_frames $count "$2" "$log"
+}
+
+dgram vic vic
+dgram vic sock
+dgram sock vic
+
+for program in reliable/rdm/messages reliable/rdm/completions msg/connections rma/access; do
+	reliable vic 100 $program
+	# These programs give both hosts the same setting. Host 2 has no card to choose.
+	FI_USNIC_DRIVER=auto reliable sock 100 $program
+done
+
+for driver in vic sock; do
+	reliable $driver 3000 vic/flap FI_USNIC_DRIVER=$driver
+	(($(grep -ac 'is back on the card' "$log") >= 4)) || fail "the flaps did not stop the queues"
+done

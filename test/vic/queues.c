@@ -356,6 +356,14 @@ static void a_garbled_card_is_listed_as_a_plain_interface(void **state)
 	assert_int_equal(device_at("10.77.0.1").vic.cq_per_vf, 6);
 }
 
+static void another_kind_of_card_is_passed_over(void **state)
+{
+	inject("sysfs=ibdev:roceP65535p255s31f7v127");
+	assert_false(device_at("10.77.0.1").is_vic);
+	assert_no_warning();
+	inject("sysfs=ibdev:usnic_0");
+}
+
 static void a_queue_that_will_not_stop_still_closes(void **state)
 {
 	struct usd_device_attrs attrs = device_at("10.77.0.1");
@@ -422,6 +430,7 @@ int main(int argc, char **argv)
 		vic_test(a_card_that_will_not_start_is_an_error_or_under_auto_one_warning),
 		vic_test(any_command_may_fail),
 		vic_test(a_garbled_card_is_listed_as_a_plain_interface),
+		vic_test(another_kind_of_card_is_passed_over),
 		vic_test(a_queue_that_will_not_stop_still_closes),
 		vic_test(a_child_that_closes_leaves_the_queue_running),
 		vic_test(a_vanished_card_fails_every_call),

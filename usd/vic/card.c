@@ -39,7 +39,7 @@ int vic_attach(struct vic_queue *queue)
 
 	if (ret)
 		return ret;
-	vic_ring_doorbell(recv->registers, (uint32_t)(recv->posted & recv->mask));
+	vic_ring_recv_doorbell(recv->registers, (uint32_t)(recv->posted & recv->mask));
 	read_mac_and_mtu(queue);
 	vic_forget_paths(&queue->tx);
 	queue->card = VIC_ATTACHED;

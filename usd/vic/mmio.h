@@ -7,19 +7,23 @@
 
 /*
  * vic_to_card_barrier(): earlier stores to memory reach the card before a later register write.
+ * vic_reuse_barrier(): so too, and earlier loads from a buffer end before the card refills it.
  * vic_from_card_barrier(): later loads see all that the card wrote before what was just loaded.
  */
 #if defined(__x86_64__)
 #define VIC_HOST_IS_SUPPORTED 1
 #define vic_to_card_barrier() __asm__ volatile("sfence" ::: "memory")
+#define vic_reuse_barrier() vic_to_card_barrier() /* no store overtakes a load */
 #define vic_from_card_barrier() __asm__ volatile("lfence" ::: "memory")
 #elif defined(__AARCH64EL__)
 #define VIC_HOST_IS_SUPPORTED 1
 #define vic_to_card_barrier() __asm__ volatile("dmb oshst" ::: "memory")
+#define vic_reuse_barrier() __asm__ volatile("dmb osh" ::: "memory")
 #define vic_from_card_barrier() __asm__ volatile("dmb oshld" ::: "memory")
 #else /* the other drivers still build, and this one refuses to start */
 #define VIC_HOST_IS_SUPPORTED 0
 #define vic_to_card_barrier() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+#define vic_reuse_barrier() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 #define vic_from_card_barrier() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 #endif
 
@@ -78,6 +82,12 @@ static inline void vic_write_address(void *block, enum vic_register at, const vo
 static inline void vic_ring_doorbell(void *block, uint32_t index)
 {
 	vic_to_card_barrier();
+	vic_write(block, VIC_POSTED_INDEX, index);
+}
+
+static inline void vic_ring_recv_doorbell(void *block, uint32_t index)
+{
+	vic_reuse_barrier();
 	vic_write(block, VIC_POSTED_INDEX, index);
 }
 

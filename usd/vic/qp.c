@@ -10,33 +10,44 @@
 #define STOP_PATIENCE_MS 500
 #define STOP_NAP_NS 10000
 
-static int stop(const struct vic_qp *qp, void *block, const char *kind)
+static int await_stop(const void *block, uint64_t deadline)
 {
-	uint64_t deadline = usd_coarse_ms() + STOP_PATIENCE_MS;
 	uint32_t running;
 
-	vic_write(block, VIC_ENABLE, 0);
 	for (bool is_late = false; (running = vic_read(block, VIC_RUNNING));) {
 		if (running == VIC_GONE && vic_read(block, VIC_RING_ENTRIES) == VIC_GONE)
 			return -ENODEV;
 		if (is_late)
-			return usd_fail(-ETIMEDOUT, "%s: a %s queue did not stop within %d ms",
-					qp->device->name, kind, STOP_PATIENCE_MS);
+			return -ETIMEDOUT;
 		is_late = usd_coarse_ms() > deadline;
 		nanosleep(&(struct timespec){ .tv_nsec = STOP_NAP_NS }, NULL);
 	}
 	return 0;
 }
 
+/* Returns 0, -ENODEV, or -ETIMEDOUT, which it logs. */
 static int stop_queues(const struct vic_qp *qp)
 {
-	int send = stop(qp, qp->bar.wq, "send");
-	int recv = stop(qp, qp->bar.rq, "receive");
+	uint64_t deadline = usd_coarse_ms() + STOP_PATIENCE_MS;
+
+	vic_write(qp->bar.wq, VIC_ENABLE, 0);
+	vic_write(qp->bar.rq, VIC_ENABLE, 0);
+
+	int send = await_stop(qp->bar.wq, deadline);
+	int recv = await_stop(qp->bar.rq, deadline);
 
 	/* Stopped only once, a receive queue may later use descriptors that it had cached. */
-	if (!recv)
-		recv = stop(qp, qp->bar.rq, "receive");
-	return send ? send : recv;
+	if (!recv) {
+		vic_write(qp->bar.rq, VIC_ENABLE, 0);
+		recv = await_stop(qp->bar.rq, usd_coarse_ms() + STOP_PATIENCE_MS);
+	}
+
+	int ret = send ? send : recv;
+
+	if (ret == -ETIMEDOUT)
+		return usd_fail(ret, "%s: a %s queue did not stop within %d ms", qp->device->name,
+				send ? "send" : "receive", STOP_PATIENCE_MS);
+	return ret;
 }
 
 static void set_up_completions(void *block, const struct vic_ring *ring)
@@ -92,6 +103,8 @@ static int start_queues(struct vic_qp *qp, const struct vic_grant *grant, struct
 		set_up_queues(&qp->bar, grant, send, recv);
 		ret = stop_queues(qp);
 	}
+	if (ret == -ETIMEDOUT)
+		return ret;
 	if (!ret)
 		ret = vic_activate_qp(&qp->device->context, qp->handle);
 	if (ret)

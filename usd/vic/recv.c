@@ -68,7 +68,7 @@ static inline void add_pieces(struct vic_receiver *rx, const struct iovec *iov, 
 
 static inline int ring_doorbell(struct vic_receiver *rx)
 {
-	vic_ring_doorbell(rx->ring.registers, (uint32_t)(rx->ring.posted & rx->ring.mask));
+	vic_ring_recv_doorbell(rx->ring.registers, (uint32_t)(rx->ring.posted & rx->ring.mask));
 	return 0;
 }
 
