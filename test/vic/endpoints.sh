@@ -36,8 +36,8 @@ dgram() {
 	await 20 grep -q '^ready' "${log}2"
 	side 1 "$1" dgram/peer sender 10.77.0.2
 	wait $!
-	[[ $1 != vic ]] || expect_match ' [78][0-9]{2} frames sent, 40 received' "${log}1"
-	[[ $2 != vic ]] || expect_match ' [1-4][0-9] frames sent, 800 received' "${log}2"
+	[[ $1 != vic ]] || expect_match ' 800 frames sent, 40 received' "${log}1"
+	[[ $2 != vic ]] || expect_match ' 40 frames sent, 800 received' "${log}2"
 
 	for mode in prefix plain blocking; do
 		echo "== DGRAM ping-pong, $mode, $1 with $2"
@@ -64,9 +64,17 @@ reliable() {
 	expect_frames $count "$2" "$log"
 }
 
+# A datagram with which the kernel confirmed a neighbour could overtake those on the ring.
+for host in 1 2; do
+	on-host $host ip neighbour replace 10.77.0.$((3 - host)) dev eth0 nud permanent \
+		lladdr "$(on-host $((3 - host)) cat /sys/class/net/eth0/address)"
+done
 dgram vic vic
 dgram vic sock
 dgram sock vic
+for host in 1 2; do
+	on-host $host ip neighbour delete 10.77.0.$((3 - host)) dev eth0
+done
 
 for program in reliable/rdm/messages reliable/rdm/completions msg/connections rma/access; do
 	reliable vic 100 $program

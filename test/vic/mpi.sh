@@ -11,6 +11,8 @@ mpi=openmpi5
 start_mpi_test --hosts 2
 build_mpi_test "$mpi" two_sided two_sided
 export FI_LOG_LEVEL=info FI_LOG_PROV=usnic
+# These would hook mmap() in front of the model.
+export OMPI_MCA_memory=^patcher UCX_MEM_EVENTS=no
 
 # Each host has one rank, which brings its own card.
 cat >rank <<'END'

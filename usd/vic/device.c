@@ -48,6 +48,14 @@ int vic_watch_check(struct vic_device *device, const struct vic_watch *watch)
 	return ret;
 }
 
+int vic_refuse_for_lack_of_vf(const char *name)
+{
+	return usd_fail(
+		-ENOSPC,
+		"%s: no free VF has room for a queue; run fewer processes, or give the vNIC more usNICs",
+		name);
+}
+
 static int pin(struct vic_device *device, const void *start, size_t length, uint32_t *handle)
 {
 	int ret = vic_register(&device->context, start, length, handle);
@@ -153,6 +161,9 @@ static int open_context(struct vic_device *vic, const struct usd_device_attrs *a
 	if (!ret)
 		return 0;
 	vic_context_close(&vic->context);
+	/* With group interrupts, it is the PD that takes a VF. */
+	if (ret == -ENOMEM && (vic->context.capabilities & VIC_CAP_GROUP_INTERRUPTS))
+		return vic_refuse_for_lack_of_vf(attrs->name);
 	return usd_fail(ret, "%s: cannot get a protection domain; is the IOMMU on?", attrs->name);
 }
 

@@ -36,6 +36,9 @@ void vic_watch_stop(struct vic_device *device, struct vic_watch *watch);
 /* Reads the kernel's events. Returns 0, -ENETRESET if this QP failed, or -ENODEV. */
 int vic_watch_check(struct vic_device *device, const struct vic_watch *watch);
 
+/* Logs, and returns -ENOSPC. */
+int vic_refuse_for_lack_of_vf(const char *name);
+
 /* Zeroed, page-aligned memory that the card can reach. All zero when there is none. */
 struct vic_memory {
 	char *start;

@@ -122,10 +122,7 @@ static int start_queues(struct vic_qp *qp, const struct vic_grant *grant, struct
 static int explain_refusal(const struct vic_device *device, int error)
 {
 	if (error == -ENOMEM)
-		return usd_fail(
-			-ENOSPC,
-			"%s: no free VF has room for a queue; run fewer processes, or give the vNIC more usNICs",
-			device->name);
+		return vic_refuse_for_lack_of_vf(device->name);
 	if (error == -EPERM)
 		return usd_fail(-ENETDOWN, "%s: cannot create a queue while the link is down",
 				device->name);
