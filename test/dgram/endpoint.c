@@ -40,10 +40,11 @@ static void the_name_given_before_enabling_is_kept(void **state)
 	assert_int_equal(fi_getname(&port.ep->fid, NULL, &size), -FI_ETOOSMALL);
 	assert_int_equal(size, sizeof(struct sockaddr_in));
 
+	const struct sockaddr_in *device = ((struct rig *)*state)->info->src_addr;
 	struct sockaddr_in name = rig_name(&port);
 
 	assert_int_not_equal(name.sin_port, 0);
-	assert_int_equal(ntohl(name.sin_addr.s_addr), INADDR_LOOPBACK);
+	assert_int_equal(name.sin_addr.s_addr, device->sin_addr.s_addr);
 	assert_ok(fi_setname(&port.ep->fid, &name, sizeof(name)));
 	rig_port_enable(*state, &port);
 	assert_int_equal(rig_name(&port).sin_port, name.sin_port);

@@ -71,7 +71,7 @@ static void every_size_arrives_whole(void **state)
 	struct rig *rig = *state;
 	struct port from = rig_port(rig, NULL, NULL), to = rig_port(rig, NULL, NULL);
 	size_t max = rig->info->ep_attr->max_msg_size;
-	const size_t sizes[] = { 0, 1, 1472, 1473, max };
+	const size_t sizes[] = { 0, 1, 1472, max > 1472 ? 1473 : 1471, max };
 	uint8_t *sent = malloc(max + 1), *got = malloc(max);
 
 	for (size_t i = 0; i < 5; i++) {
@@ -346,9 +346,9 @@ static void bad_destinations_are_named(void **state)
 	assert_empty(port.tx);
 
 	/* In a burst, the bad one fails alone. */
-	assert_ok(send_with(&port, port.addr, "", 0, CONTEXT(1), FI_MORE));
-	assert_ok(send_with(&port, addr, "", 0, CONTEXT(2), FI_MORE));
-	assert_ok(send_with(&port, port.addr, "", 0, CONTEXT(3), 0));
+	assert_ok(send_with(&port, port.addr, "a", 1, CONTEXT(1), FI_MORE));
+	assert_ok(send_with(&port, addr, "b", 1, CONTEXT(2), FI_MORE));
+	assert_ok(send_with(&port, port.addr, "c", 1, CONTEXT(3), 0));
 	assert_ptr_equal(rig_completion(port.tx, NULL).op_context, CONTEXT(1));
 
 	struct fi_cq_err_entry error = rig_error(port.tx);

@@ -13,7 +13,7 @@ ping_pong=$top_builddir/test/model/ping-pong
 built_in=(env -u FI_PROVIDER_PATH "LD_LIBRARY_PATH=$USNIC_TOOLS/openmpi5/lib"
 	ASAN_OPTIONS=detect_leaks=0)
 
-# side HOST STACK ARGUMENT...: STACK is "sock", or "builtin:MODULE".
+# side HOST STACK ARGUMENT...: STACK is "sock", "vic", or "builtin:MODULE".
 side() {
 	local log=$scratch/$1 seed=$((round + $1)) status=0 version
 
@@ -21,6 +21,11 @@ side() {
 	sock)
 		version='2\.'
 		FI_USNIC_DRIVER=sock on-host "$1" "$ping_pong" "${@:3}"
+		;;
+	vic)
+		version='2\.'
+		FI_USNIC_DRIVER=vic on-host "$1" vic-model --seed "$seed" --strict --verbose \
+			"$ping_pong" "${@:3}"
 		;;
 	builtin:*)
 		version='1\.0'
@@ -53,6 +58,8 @@ done
 pair blocking builtin:cisco builtin:cisco
 pair prefix builtin:mainline sock
 pair plain sock builtin:cisco
+pair prefix builtin:cisco vic
+pair plain builtin:mainline vic
 
 # The same with nothing of ours but the model.
 stock_test=(vic-model --allow-leaks "${built_in[@]}" fi_pingpong -p usnic -e dgram -c -S 1024 -I 200)

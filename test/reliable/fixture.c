@@ -95,6 +95,7 @@ static struct fi_info *hints_for(const struct node_options *options)
 	hints->ep_attr->type = options->type ? options->type : FI_EP_RDM;
 	hints->addr_format = FI_SOCKADDR_IN;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+	hints->domain_attr->mr_mode = 0; /* on any driver */
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
 	hints->domain_attr->data_progress = options->progress;
 	hints->domain_attr->threading = options->threading;

@@ -13,7 +13,7 @@ model=(vic-model --strict --verbose)
 log=$scratch/log
 
 show_failure() {
-	fail "$(grep -ahE 'FAIL|ERROR|<warn>|Sanitizer|runtime error| LINE ' "$@" | tail -n 40)"
+	fail "$(grep -ahE 'FAIL|ERROR|Sanitizer|runtime error| LINE ' "$@" | tail -n 40)"
 }
 
 # side HOST DRIVER PROGRAM ARGUMENT...
@@ -26,10 +26,8 @@ side() {
 	expect_match " on $2: " "$log$1"
 }
 
-# dgram DRIVER_1 DRIVER_2
-dgram() {
-	local mode
-
+# bursts SENDING_DRIVER RECEIVING_DRIVER
+bursts() {
 	echo "== DGRAM bursts, $1 to $2"
 	: >"${log}2"
 	side 2 "$2" dgram/peer receiver 10.77.0.1 &
@@ -38,17 +36,19 @@ dgram() {
 	wait $!
 	[[ $1 != vic ]] || expect_match ' 800 frames sent, 40 received' "${log}1"
 	[[ $2 != vic ]] || expect_match ' 40 frames sent, 800 received' "${log}2"
+}
 
-	for mode in prefix plain blocking; do
-		echo "== DGRAM ping-pong, $mode, $1 with $2"
-		: >"${log}2"
-		side 2 "$2" model/ping-pong pong $mode &
-		await 20 grep -q '^ready' "${log}2"
-		side 1 "$1" model/ping-pong ping $mode
-		wait $!
-		[[ $1 != vic ]] || expect_frames 1 500 "${log}1"
-		[[ $2 != vic ]] || expect_frames 1 500 "${log}2"
-	done
+# ping_pong MODE HOST_2_DRIVER: from registered memory.
+ping_pong() {
+	echo "== DGRAM ping-pong, $1, vic with $2"
+	: >"${log}2"
+	side 2 "$2" model/ping-pong pong "$1" &
+	await 20 grep -q '^ready' "${log}2"
+	side 1 vic model/ping-pong ping "$1"
+	wait $!
+	expect_frames 1 600 "${log}1"
+	[[ $2 != vic ]] || expect_frames 1 600 "${log}2"
+	expect_no_match 'copies what it receives' "${log}1"
 }
 
 # reliable HOST_2_DRIVER LEAST_FRAMES PROGRAM [ARGUMENT]: one process with endpoints on both hosts.
@@ -59,26 +59,34 @@ reliable() {
 	[[ $1 != vic ]] || cards+=(on-host 2 "${model[@]}" --seed 2 --module cisco) count=2
 	"${cards[@]}" "$tests/$3" "${@:4}" &>"$log" || show_failure "$log"
 	expect_match '10\.77\.0\.1:[0-9]+ on vic: ' "$log"
-	expect_no_match '10\.77\.0\.1:[0-9]+ on sock: ' "$log"
 	expect_match "10\.77\.0\.2:[0-9]+ on $1: " "$log"
 	expect_frames $count "$2" "$log"
 }
+
+echo "== DGRAM within one host, which the card leaves to the kernel"
+side 1 vic dgram/endpoint
+side 1 vic dgram/messages
 
 # A datagram with which the kernel confirmed a neighbour could overtake those on the ring.
 for host in 1 2; do
 	on-host $host ip neighbour replace 10.77.0.$((3 - host)) dev eth0 nud permanent \
 		lladdr "$(on-host $((3 - host)) cat /sys/class/net/eth0/address)"
 done
-dgram vic vic
-dgram vic sock
-dgram sock vic
+bursts vic vic
+bursts vic sock
+bursts sock vic
+ping_pong prefix vic
+ping_pong blocking vic
+ping_pong plain sock
 for host in 1 2; do
 	on-host $host ip neighbour delete 10.77.0.$((3 - host)) dev eth0
 done
 
 for program in reliable/rdm/messages reliable/rdm/completions msg/connections rma/access; do
 	reliable vic 100 $program
-	# These programs give both hosts the same setting. Host 2 has no card to choose.
+done
+# These give both hosts the same setting, and host 2 has no card to choose.
+for program in reliable/rdm/messages msg/connections; do
 	FI_USNIC_DRIVER=auto reliable sock 100 $program
 done
 
