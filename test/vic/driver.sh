@@ -34,7 +34,13 @@ done
 # The check that docs/vic.md gives to the owner of a card.
 on-host 2 "$top_builddir/usd_ping" --server --time 60 &
 server=$!
-model --verbose "$top_builddir/usd_ping" --driver vic --count 200 --timeout 2000 10.77.0.2 &>"$scratch/out" ||
-	fail "$(<"$scratch/out")"
-kill "$server"
+check=("$top_builddir/usd_ping" --driver vic --count 200 --timeout 2000 10.77.0.2)
+model --verbose "${check[@]}" &>"$scratch/out" || fail "$(<"$scratch/out")"
 expect_match ' [0-9]{3} frames sent, [0-9]{3} received' "$scratch/out"
+expect_match '^Card: +carried [0-9]{3} of 40[0-9] ' "$scratch/out"
+
+status=0
+model --inject link-down@50 "${check[@]}" --timeout 200 &>"$scratch/out" || status=$?
+((status == 3)) || fail "status $status though the card stopped: $(<"$scratch/out")"
+expect_match 'The rest went through the kernel' "$scratch/out"
+kill "$server"

@@ -28,6 +28,10 @@ static void plug_cable(bool is_in)
 	request.ifr_flags = (short)((request.ifr_flags & ~IFF_UP) | (is_in ? IFF_UP : 0));
 	assert_ok(ioctl(fd, SIOCSIFFLAGS, &request));
 	close(fd);
+
+	/* The kernel may take a second to tell the model. */
+	host_enter(1);
+	inject(is_in ? "link-up" : "link-down");
 }
 
 /* The datagrams that host 1's kernel has received. */

@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <err.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -188,6 +189,24 @@ static bool measure_loss(struct client *client, const struct ping_options *optio
 	return answered == sent;
 }
 
+/* A VIC queue whose card fails carries on through its socket, which must not pass for success. */
+static bool report_card(struct usd_queue *queue)
+{
+	struct usd_queue_stats stats;
+
+	usd_queue_stats(queue, &stats);
+
+	uint64_t all = stats.tx_datagrams + stats.rx_datagrams;
+	uint64_t by_kernel = MIN(stats.tx_syscalls + stats.rx_via_kernel, all);
+
+	printf("Card:       carried %" PRIu64 " of %" PRIu64 " datagrams\n", all - by_kernel, all);
+	/* The kernel takes a few, to find the neighbour. */
+	if (by_kernel <= CONTACT_TRIES + all / 10 && by_kernel < all)
+		return true;
+	puts("            The rest went through the kernel: the card stopped, or the server is on this host.");
+	return false;
+}
+
 int ping_measure(struct usd_device *device, struct usd_queue *queue, struct usd_addr server,
 		 const struct ping_options *options)
 {
@@ -212,6 +231,8 @@ int ping_measure(struct usd_device *device, struct usd_queue *queue, struct usd_
 		return EXIT_TROUBLE;
 	healthy = measure_mtu(&client);
 	healthy &= measure_loss(&client, options);
+	if (info->driver == USD_DRIVER_VIC)
+		healthy &= report_card(queue);
 	if (client.corrupted)
 		printf("Corrupted:  %u replies\n", client.corrupted);
 	return healthy && !client.corrupted ? EXIT_SUCCESS : EXIT_FINDINGS;

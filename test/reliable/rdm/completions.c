@@ -196,7 +196,8 @@ static void blocking_waits_sleep_until_a_message_comes(void **state)
 {
 	const int idle_ms = 300;
 	struct pair pair = pair_open(.counters = true);
-	/* A VIC has no interrupts, so each of three threads wakes every few milliseconds to look. */
+	/* A VIC has no interrupts, so each of three threads wakes every few milliseconds to look.
+	 */
 	const bool naps = !strncmp(pair.a->rig->info->domain_attr->name, "usnic", strlen("usnic"));
 	struct fi_cq_tagged_entry entry;
 
@@ -215,7 +216,8 @@ static void blocking_waits_sleep_until_a_message_comes(void **state)
 			assert_int_equal(fi_cq_sread(pair.b->rx, &entry, 1, NULL, idle_ms),
 					 -FI_EAGAIN);
 		assert_in_range(rig_cpu_milliseconds() - cpu, 0, idle_ms / (naps ? 3 : 10));
-		assert_in_range(voluntary_switches() - switches, 1, naps ? 2 * idle_ms : idle_ms / 5);
+		assert_in_range(voluntary_switches() - switches, 1,
+				naps ? 2 * idle_ms : idle_ms / 5);
 
 		pthread_t thread = rig_later(send_soon, on(pair.a));
 		uint64_t start = now_ms();
