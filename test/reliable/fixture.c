@@ -513,7 +513,8 @@ void child_tell(struct child other, const void *data, size_t size)
 
 void child_hear(struct child other, void *data, size_t size)
 {
-	assert_int_equal(recv(other.fd, data, size, MSG_WAITALL), size);
+	/* A socket with a timeout gives EINTR when its reader is stopped and continued. */
+	assert_int_equal(TEMP_FAILURE_RETRY(recv(other.fd, data, size, MSG_WAITALL)), size);
 }
 
 void child_signal(struct child other)
