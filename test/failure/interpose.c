@@ -176,6 +176,13 @@ long interpose_mapped(void)
 #ifdef __SANITIZE_ADDRESS__
 #define REAL(name) __interceptor_##name
 size_t __sanitizer_get_current_allocated_bytes(void);
+const char *__lsan_default_suppressions(void);
+
+/* The leak checker excuses the loader only as the direct caller of its own malloc(). */
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:ld-linux";
+}
 #else
 #define REAL(name) __libc_##name
 #endif

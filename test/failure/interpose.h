@@ -28,7 +28,7 @@ void interpose_start(void);
 void interpose_stage(const char *name);
 
 /* Returns the points that @run meets, but for those that an earlier call has returned. */
-size_t interpose_discover(void (*run)(void), const struct point **points);
+size_t interpose_discover(void (*run)(void), const struct point **found);
 
 /* Fail @point when it is first met; if @lasting, the next few calls of its kind as well. */
 void interpose_arm(const struct point *point, bool lasting);

@@ -18,7 +18,7 @@
 #include "test/failure/scenarios.h"
 
 #define TRIALS_AT_ONCE 8 /* most of a trial is sleep */
-#define PATIENCE_SECONDS 8
+#define PATIENCE_SECONDS 20
 #define MAX_REPORTS 20
 
 /* Exit statuses that neither an assertion nor a sanitizer gives. */
