@@ -85,6 +85,8 @@ int reliable_enable(struct proto_ep *ep, reliable_bind_fn *bind)
 
 	int ret = endpoint_check_bindings(&ep->base);
 
+	if (!ret && !tx_reserve_loss_slot(ep))
+		ret = -FI_ENOMEM;
 	if (!ret)
 		ret = bind(ep);
 	if (!ret)

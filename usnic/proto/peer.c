@@ -194,6 +194,8 @@ void proto_ep_fini(struct proto_ep *ep)
 			 " message_stalls=%" PRIu64,
 			 address_text(ep->base.name, name), ep->stats.unexpected, ep->stats.offers,
 			 ep->stats.message_stalls);
+	if (ep->has_loss_slot)
+		cq_unreserve(ep->base.tx.cq);
 	stored_purge(ep);
 	rx_queue_fini(&ep->own_rx);
 	table_fini(&ep->peers);

@@ -488,15 +488,25 @@ void tx_drain(struct peer *peer)
 	advance_backlog(peer);
 }
 
+bool tx_reserve_loss_slot(struct proto_ep *ep)
+{
+	if (ep->base.tx.cq && !ep->has_loss_slot)
+		ep->has_loss_slot = cq_reserve(ep->base.tx.cq);
+	return !ep->base.tx.cq || ep->has_loss_slot;
+}
+
 /* The application believes these arrived; an entry without a context is all we can give it. */
 static void report_lost_copies(struct peer *peer)
 {
 	static const struct fi_cq_tagged_entry entry = { .flags = FI_SEND };
-	struct usnic_cq *cq = peer->ep->base.tx.cq;
+	struct proto_ep *ep = peer->ep;
 
 	/* A peer that closes has taken all that it wanted. */
-	if (!peer->ep->closing && peer->end != LINK_CLOSED && cq && cq_reserve(cq))
-		report_failure(cq, &entry, peer_failure(peer), peer_address(peer), 0);
+	if (ep->closing || peer->end == LINK_CLOSED || !ep->base.tx.cq || !tx_reserve_loss_slot(ep))
+		return;
+	report_failure(ep->base.tx.cq, &entry, peer_failure(peer), peer_address(peer), 0);
+	ep->has_loss_slot = false;
+	tx_reserve_loss_slot(ep);
 }
 
 void tx_peer_ended(struct peer *peer)

@@ -45,4 +45,7 @@ bool tx_pulled(struct peer *peer, const struct frame *frame);
 bool tx_result(struct peer *peer, const struct frame *frame);
 bool tx_done(struct peer *peer, const struct frame *frame);
 
+/* Messages may be lost for want of memory, so the report's place is taken first. False without. */
+bool tx_reserve_loss_slot(struct proto_ep *ep);
+
 #endif

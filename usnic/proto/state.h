@@ -121,6 +121,7 @@ struct proto_ep {
 	bool orders_write_after_read;
 	bool watches_peers; /* receives name their senders, so a peer's death is news */
 	bool disconnected;  /* a MSG endpoint whose connection, or attempt at one, is over */
+	bool has_loss_slot; /* one is reserved in the transmit CQ, to report lost messages */
 	bool closing;	    /* fi_close() is under way: report nothing */
 	LIST_ENTRY(proto_ep) sharing; /* among the users of a shared receive context */
 	struct proto_stats stats;
