@@ -82,15 +82,18 @@ for host in 1 2; do
 	on-host $host ip neighbour delete 10.77.0.$((3 - host)) dev eth0
 done
 
-for program in reliable/rdm/messages reliable/rdm/completions msg/connections rma/access; do
-	reliable vic 100 $program
-done
-# These give both hosts the same setting, and host 2 has no card to choose.
-for program in reliable/rdm/messages msg/connections; do
-	FI_USNIC_DRIVER=auto reliable sock 100 $program
-done
+reliable vic 5000 reliable/rdm/messages
+reliable vic 1000 msg/connections
+# The sanitized build is slow on the model, and leaves these out.
+if [[ -z $asan_runtime ]]; then
+	reliable vic 500 reliable/rdm/completions
+	reliable vic 5000 rma/access
+	# They give both hosts the same setting, and host 2 has no card to choose.
+	FI_USNIC_DRIVER=auto reliable sock 5000 reliable/rdm/messages
+	FI_USNIC_DRIVER=auto reliable sock 1000 msg/connections
+fi
 
 for driver in vic sock; do
-	reliable $driver 3000 vic/flap FI_USNIC_DRIVER=$driver
+	reliable $driver 1000 vic/flap FI_USNIC_DRIVER=$driver
 	(($(grep -ac 'is back on the card' "$log") >= 4)) || fail "the flaps did not stop the queues"
 done

@@ -125,12 +125,27 @@ static void a_connection_outlasts_flaps(void **state)
 	assert_no_event(client);
 }
 
+static void a_vanished_card_fails_the_sends(void **state)
+{
+	struct node *node = node_open(.host = 1);
+	struct node *peer = node_open(.host = 2, .settings = { peer_setting });
+
+	assert_int_equal(node_learn(node, &peer->name), PEER);
+	assert_int_equal(node_learn(peer, &node->name), PEER);
+	pair_greet((struct pair){ node, peer });
+	host_enter(1);
+	inject("vanish");
+	post(fi_send(on(node), sent[0], SIZE, NULL, PEER, sent[0]));
+	assert_ptr_equal(next_error(node, node->tx, 0).op_context, sent[0]);
+}
+
 /* The argument is a setting for host 2, such as FI_USNIC_DRIVER=sock. */
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		side_test(rdm_endpoints_outlast_flaps),
 		side_test(a_connection_outlasts_flaps),
+		side_test(a_vanished_card_fails_the_sends),
 	};
 
 	peer_setting = argv[1];

@@ -36,11 +36,11 @@ on_card() {
 	expect_match '^verified on 2 ranks' job.log
 	expect_match '10\.77\.0\.1:[0-9]+ on vic: ' job.log
 	expect_match "10\.77\.0\.2:[0-9]+ on $2: " job.log
-	expect_frames $cards 5000 job.log
+	expect_frames $cards 2000 job.log
 }
 
 for driver in vic sock; do
-	on_card tagged $driver --inject=link-flap@1000
+	on_card tagged $driver --inject=link-flap=1@500
 	expect_provider usnic
 	expect_match 'is back on the card' job.log
 

@@ -160,8 +160,8 @@ static void queues_of_one_device_reach_each_other_and_outlive_each_other(void **
 	struct usd_queue *others[4]; /* more than one VF has room for */
 
 	open_vic();
-	for (uint16_t i = 0; i < USD_COUNT(others); i++)
-		assert_int_equal(open_port(PORT + 1 + i, &others[i]), 0);
+	for (size_t i = 0; i < USD_COUNT(others); i++)
+		assert_int_equal(open_port((uint16_t)(PORT + 1 + i), &others[i]), 0);
 	for (uint32_t i = 0; i < USD_COUNT(others); i++) {
 		send_number(queue, address_of(others[i]), i);
 		assert_int_equal(receive_number(others[i]), i);

@@ -137,7 +137,7 @@ static inline struct vic_queue *vic_queue_of(struct usd_queue *base)
 
 /* queue.c */
 int vic_queue_open(struct usd_device *device, const struct usd_queue_params *params,
-		   struct usd_queue **queue);
+		   struct usd_queue **opened);
 
 /* card.c */
 int vic_attach(struct vic_queue *queue);
@@ -160,7 +160,7 @@ static inline void vic_tend(struct vic_queue *queue)
 }
 
 /* send.c */
-int vic_send(struct usd_queue *base, const struct usd_tx *tx, unsigned int count);
+int vic_send(struct usd_queue *base, const struct usd_tx *entries, unsigned int count);
 int vic_post_send(struct usd_queue *base, void *payload, size_t length, struct usd_addr to,
 		  void *context);
 int vic_post_sendv(struct usd_queue *base, const struct iovec *iov, size_t count,
@@ -170,7 +170,7 @@ void vic_reap_sends(struct vic_queue *queue);
 void vic_forget_paths(struct vic_sender *tx);
 
 /* recv.c */
-int vic_recv(struct usd_queue *base, struct usd_rx *rx, unsigned int max);
+int vic_recv(struct usd_queue *base, struct usd_rx *out, unsigned int max);
 int vic_post_recv(struct usd_queue *base, void *payload, size_t length, void *context);
 int vic_post_recvv(struct usd_queue *base, const struct iovec *iov, size_t count, void *context);
 int vic_poll_recv(struct usd_queue *base, struct usd_arrival *arrival);

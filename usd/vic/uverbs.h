@@ -73,7 +73,7 @@ struct vic_grant {
 };
 
 /* -EPROTO if the kernel's answer lacks a queue. */
-int vic_create_qp(const struct vic_context *context, const struct vic_qp_request *request,
+int vic_create_qp(const struct vic_context *context, const struct vic_qp_request *wanted,
 		  struct vic_grant *grant);
 
 /* Takes a new QP through INIT and RTR to RTS. */
