@@ -98,7 +98,8 @@ static void play(struct scene *scene)
 	struct fid *members[] = { &scene->receiver->rx->fid, &scene->writes->fid };
 
 	for (int i = 0; i < 2; i++)
-		assert_ok(fi_recv(scene->receiver->ep, scene->in, LARGE, NULL, FI_ADDR_UNSPEC, NULL));
+		assert_ok(
+			fi_recv(scene->receiver->ep, scene->in, LARGE, NULL, FI_ADDR_UNSPEC, NULL));
 	await_woken(scene, send_large);
 	take_message(scene);
 	await_woken(scene, write_large);
@@ -122,7 +123,8 @@ static void play(struct scene *scene)
 
 static void sets_serve_rdm_endpoints(void **state)
 {
-	struct scene scene = { .sender = node_open(.caps = CAPS), .receiver = node_open(.caps = CAPS) };
+	struct scene scene = { .sender = node_open(.caps = CAPS),
+			       .receiver = node_open(.caps = CAPS) };
 	struct node *node = scene.receiver;
 
 	open_sets(&scene, FI_WAIT_FD);
