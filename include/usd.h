@@ -111,6 +111,12 @@ int usd_driver_probe(const struct usd_device_attrs *device, enum usd_driver driv
  */
 int usd_route_distance(const struct usd_device_attrs *device, uint32_t ipaddr_be, int *distance);
 
+/*
+ * The index of the interface by which a kernel socket with @device's address reaches
+ * @ipaddr_be, or -EHOSTUNREACH. With two interfaces in one subnet it may not be @device's.
+ */
+int usd_route_interface(const struct usd_device_attrs *device, uint32_t ipaddr_be);
+
 struct usd_device;
 
 /* A named driver that cannot start is an error, never a fallback. */
@@ -218,6 +224,13 @@ struct usd_tx {
  * -ENETDOWN, -ENODEV once the device is gone.
  */
 int usd_send(struct usd_queue *queue, const struct usd_tx *tx, unsigned int count);
+
+/*
+ * Taken datagrams can wait in a ring while the device is behind or its link is down. Sending
+ * and receiving retry them; a caller that does neither calls this. Returns 0 once none
+ * waits, which costs next to nothing; else -EAGAIN, -ENETDOWN or -ENODEV.
+ */
+int usd_flush(struct usd_queue *queue);
 
 /* The largest payload that the kernel knows to reach @to. Makes system calls. */
 int usd_path_payload(struct usd_queue *queue, struct usd_addr to);

@@ -34,6 +34,7 @@ struct usd_queue_ops {
 	 * and the queue's max_payload and max_segments, for a nonzero address and port.
 	 */
 	int (*send)(struct usd_queue *queue, const struct usd_tx *tx, unsigned int count);
+	int (*flush)(struct usd_queue *queue); /* optional */
 	/* @max is at least 1. */
 	int (*recv)(struct usd_queue *queue, struct usd_rx *rx, unsigned int max);
 	int (*arm)(struct usd_queue *queue);

@@ -136,6 +136,11 @@ int usd_send(struct usd_queue *queue, const struct usd_tx *tx, unsigned int coun
 	return count ? refuse_entry(queue, tx) : 0;
 }
 
+int usd_flush(struct usd_queue *queue)
+{
+	return queue->ops->flush ? queue->ops->flush(queue) : 0;
+}
+
 int usd_path_payload(struct usd_queue *queue, struct usd_addr to)
 {
 	struct usd_route route;

@@ -263,3 +263,16 @@ int usd_route_distance(const struct usd_device_attrs *device, uint32_t ipaddr_be
 	*distance = ret ? -1 : route.has_gateway;
 	return 0;
 }
+
+int usd_route_interface(const struct usd_device_attrs *device, uint32_t ipaddr_be)
+{
+	struct usd_routes *routes = NULL;
+	struct usd_route route;
+	int ret = usd_routes_open(device, &routes);
+
+	if (!routes)
+		return ret;
+	ret = find_through(routes, ipaddr_be, 0, &route);
+	usd_routes_close(routes);
+	return ret;
+}

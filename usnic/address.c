@@ -31,6 +31,24 @@ const char *address_text(link_addr addr, char text[ADDRESS_TEXT_SIZE])
 	return text;
 }
 
+bool address_trim(const char **text, char *copy, size_t size)
+{
+	if (!*text)
+		return true;
+
+	const char *start = *text + strspn(*text, SPACES);
+	size_t length = strlen(start);
+
+	while (length && strchr(SPACES, start[length - 1]))
+		length--;
+	if (length >= size)
+		return false;
+	memcpy(copy, start, length);
+	copy[length] = '\0';
+	*text = length ? copy : NULL;
+	return true;
+}
+
 static const char *skip_scheme(const char *text)
 {
 	if (!strncasecmp(text, SCHEME, strlen(SCHEME)))

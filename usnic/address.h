@@ -40,4 +40,7 @@ int address_import(uint32_t format, const void *from, size_t size, link_addr *ad
 /* Write one as fi_getname() does: cut to *@size, which is set; -FI_ETOOSMALL if it was cut. */
 int address_export(uint32_t format, link_addr addr, void *to, size_t *size);
 
+/* Point a node or service at a @copy without outer spaces, or at NULL. False if it is too long. */
+bool address_trim(const char **text, char *copy, size_t size);
+
 #endif

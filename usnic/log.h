@@ -6,18 +6,27 @@
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>
+#include <stdbool.h>
 
 extern struct fi_provider usnic_provider;
 
 /* The one symbol that the module exports. libfabric calls it once, on loading. */
 struct fi_provider *fi_prov_ini(void);
 
+void log_line(enum fi_log_level level, enum fi_log_subsys subsys, const char *function, int line,
+	      const char *format, ...) __attribute__((cold, format(printf, 5, 6)));
+
+/*
+ * While @on, the calling thread leaves out warnings that it gave a moment ago. One
+ * fi_getinfo() of the application's reaches us again through each layered provider.
+ */
+void log_skip_repeats(bool on);
+
 /* @subsys is the tail of an FI_LOG_ name, such as EP_CTRL. The newline is added here. */
-#define usnic_log(level, subsys, format, ...)                                               \
-	do {                                                                                \
-		if (fi_log_enabled(&usnic_provider, level, FI_LOG_##subsys))                \
-			fi_log(&usnic_provider, level, FI_LOG_##subsys, __func__, __LINE__, \
-			       format "\n", ##__VA_ARGS__);                                 \
+#define usnic_log(level, subsys, ...)                                                      \
+	do {                                                                               \
+		if (fi_log_enabled(&usnic_provider, level, FI_LOG_##subsys))               \
+			log_line(level, FI_LOG_##subsys, __func__, __LINE__, __VA_ARGS__); \
 	} while (0)
 
 #define log_warn(...) usnic_log(FI_LOG_WARN, __VA_ARGS__)

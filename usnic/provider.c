@@ -18,6 +18,17 @@ static void log_for_usd(enum usd_log_level level, const char *line)
 	usnic_log(levels[level], DOMAIN, "%s", line);
 }
 
+static int getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		   const struct fi_info *hints, struct fi_info **result)
+{
+	log_skip_repeats(true);
+
+	int ret = usnic_getinfo(version, node, service, flags, hints, result);
+
+	log_skip_repeats(false);
+	return ret;
+}
+
 static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
 	static const struct usnic_constructors constructors = {
@@ -44,7 +55,7 @@ struct fi_provider *fi_prov_ini(void)
 {
 	/* libfabric hides a provider from applications that ask for a newer API than this. */
 	usnic_provider.fi_version = fi_version();
-	usnic_provider.getinfo = usnic_getinfo;
+	usnic_provider.getinfo = getinfo;
 	usnic_provider.fabric = open_fabric;
 	usnic_provider.cleanup = unload;
 	usnic_settings_define();

@@ -5,7 +5,7 @@ EXTRA_DIST += test/dgram/hosts.sh
 test_dgram_endpoint_LDADD = test/core/librig.la
 test_dgram_faults_SOURCES = test/dgram/faults.c test/core/inside.c test/core/inside.h
 test_dgram_faults_LDADD = test/core/librig.la libusnic-internal.la libusd.la
-test_dgram_faults_LDFLAGS = -Wl,--wrap=usd_send,--wrap=usd_recv
+test_dgram_faults_LDFLAGS = -Wl,--wrap=usd_send,--wrap=usd_recv,--wrap=usd_flush
 test_dgram_messages_LDADD = test/core/librig.la
 test_dgram_peer_SOURCES = test/dgram/peer.c test/dgram/allocations.c test/dgram/allocations.h
 test_dgram_peer_LDADD = test/core/librig.la

@@ -169,6 +169,26 @@ static void resolver(void **state)
 	assert_int_equal(addrs[0], 0);
 	assert_int_equal(addrs[1], FI_ADDR_NOTAVAIL);
 
+	/* Insertions that wait for one host fail together, and wake a loop without fi_trywait(). */
+	for (int i = 0; i < 3; i++)
+		assert_ok(fi_av_insertsvc(av, "10.77.0.99", "4000", NULL, 0, NULL));
+	while (fi_eq_read(eq, &event, &entry, sizeof(entry), 0) == -FI_EAGAIN)
+		assert_true(rig_is_readable(fd, PATIENCE_MS));
+	for (int i = 0; i < 3; i++) {
+		assert_int_equal(fi_eq_readerr(eq, &error, 0), sizeof(error));
+		assert_int_equal(fi_eq_read(eq, &event, &entry, sizeof(entry), 0), sizeof(entry));
+	}
+
+	/* A datagram to such a host is sent, for all that the caller can tell. */
+	struct port port = open_port(rig, FIRST_PORT);
+
+	assert_int_equal(fi_av_insertsvc(rig->av, " 10.77.0.98:4000 ", " ", addrs, 0, NULL), 1);
+	assert_ok(fi_recv(port.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	rig_log_begin();
+	assert_ok(fi_inject(port.ep, "", 0, addrs[0]));
+	assert_int_equal(fi_cq_sread(port.rx, &entry, 1, NULL, 1500), -FI_EAGAIN);
+	rig_log_expect("datagrams to 10.77.0.98 are lost");
+
 	/* Closing drops an insertion in progress. */
 	assert_ok(fi_av_insertsym(av, peer_host, 3, "4001", 1, NULL, 0, NULL));
 	rig_close(rig);

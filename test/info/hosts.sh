@@ -18,6 +18,10 @@ expect() {
 	[[ $domains == "$1" ]] || fail "${*:2} gave '$domains', not '$1':"$'\n'"$(cat "$scratch/log")"
 }
 
+expect_one_line() {
+	(($(grep -c '<warn>' "$scratch/log") == 1)) || fail "not one warning: $(cat "$scratch/log")"
+}
+
 expect '' fi_info
 expect_match 'provider: udp' "$scratch/out"
 expect_no_match usnic "$scratch/log"
@@ -37,7 +41,9 @@ expect 'usnic_0 usnic_1' SLURM_LOCALID=1 OMPI_COMM_WORLD_RANK=1 fi_info
 
 expect '' FI_USNIC_IFACE=eth9 fi_info
 expect_match 'FI_USNIC_IFACE names "eth9"' "$scratch/log"
+expect_one_line
 expect '' FI_USNIC_DRIVER=dpdk fi_info
+expect_one_line
 expect_match 'must be auto, vic, xdp or sock' "$scratch/log"
 expect '' FI_USNIC_DRIVER=vic fi_info
 expect_match 'FI_USNIC_DRIVER=vic cannot start on usnic_0 \(eth0\): .' "$scratch/log"

@@ -48,7 +48,7 @@ several_ranks_per_host() {
 	((with == 0 && without > 0)) || fail "ranks of one host did not use the link they should"
 }
 
-# add_device HOST: eth1, on the same switch and in the same subnet as eth0, as docs/mpi.md says.
+# add_device HOST: eth1, on the same switch and in the same subnet as eth0, and routed as usd_devinfo says.
 add_device() {
 	ip link add "second$1" up master switch type veth peer name eth1 netns "h$1"
 	on-host "$1" sysctl -q net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2

@@ -16,8 +16,7 @@ static const struct scene healthy = {
 		  .locked_memory = UINT64_MAX,
 		  .cpus = 16 },
 	.device = { .ifname = "eth1", .link_up = true },
-	.facts = { .steers_flows = true,
-		   .has_combined_queues = true,
+	.facts = { .has_combined_queues = true,
 		   .queues = 16,
 		   .max_queues = 64,
 		   .vic_refusal = "not a VIC" },
@@ -88,6 +87,8 @@ static void a_driver_that_cannot_start_gives_its_reason(void **state)
 
 	strcpy(scene.facts.xdp_refusal, "needs CAP_BPF");
 	expect(&scene, "note", "needs CAP_BPF", NULL);
+	scene.facts.lacks_xdp_privilege = true;
+	expect(&scene, "note", "needs CAP_BPF", "setcap cap_net_raw,");
 	scene.device.is_vic = true;
 	strcpy(scene.facts.vic_refusal, "no device node");
 	expect(&scene, "warning", "no device node", NULL);
@@ -105,8 +106,10 @@ static void queues_are_raised_no_further_than_the_interface_allows(void **state)
 	scene.facts.queues = 8;
 	expect(&scene, "note", "has no more", NULL);
 	scene = healthy;
-	scene.facts.steers_flows = false;
+	scene.facts.steering = FEATURE_OFF;
 	expect(&scene, "note", "flow steering", "ethtool -K eth1 ntuple on");
+	scene.facts.steering = FEATURE_ABSENT;
+	expect(&scene, "note", "no flow steering", NULL);
 }
 
 int main(void)

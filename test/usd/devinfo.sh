@@ -75,8 +75,20 @@ expect_match $'^\tfix: ethtool -K .* tx on$' "$out"
 
 # Running the interface's fixes mends all that they were given for.
 of_link='[.findings[] | select(.subject != "host" and .severity == "warning")]'
+mend() {
+	jq -r "$of_link | .[].fix" "$out" | on-host 1 bash -e >/dev/null
+	on-host 1 "$top_builddir/usd_devinfo" --check --json -d "$1" >"$out" || (($? == 3))
+	expect_json "$of_link == []"
+}
 devinfo 3 --check --json -d 10.5.0.1
-expect_json "$of_link | length == 5"
-jq -r "$of_link | .[].fix" "$out" | on-host 1 bash -e >/dev/null
-on-host 1 "$top_builddir/usd_devinfo" --check --json -d 10.5.0.1 >"$out" || (($? == 3))
-expect_json "$of_link == []"
+expect_json "$of_link | length == 6"
+mend 10.5.0.1
+
+# A bridge has features that cannot be turned on, and this one shares eth0's subnet.
+ip -n h1 link add bridge9 up type bridge
+ip -n h1 link set other master bridge9
+ip -n h1 address add 10.77.9.1/16 dev bridge9
+await 10 on-host 1 grep -qx up /sys/class/net/bridge9/operstate
+devinfo 3 --check --json -d bridge9
+expect_json "$of_link | any(.problem | contains(\"shares its subnet\"))"
+mend bridge9

@@ -66,6 +66,14 @@ filter 'ip length > 1498'
 client 3 -c 5 -W 40 h2
 expect_match '^Usable MTU: 1498 ' "$out"
 expect_match 'vanish without an error' "$out"
+client 3 -c 5 -W 40 -S 1472 h2
+expect_match '^Loss: +not measured' "$out"
+
+# Six probes of the full size are lost, and one in four of the small ones.
+filter 'ip length 1500 quota until 9000 bytes'
+on-host 2 nft 'add rule ip path in udp length 16 numgen inc mod 4 == 3 drop'
+client 0 -c 5 -S 100 -W 200 h2
+expect_match '^Usable MTU: 1500 ' "$out"
 
 filter 'udp length 108 numgen inc mod 10 == 0'
 client 3 -c 20 -S 100 -W 400 h2
@@ -74,3 +82,11 @@ expect_match '^Loss: +2 of 20 round trips \(10.00%\)' "$out"
 filter 'udp dport 18517'
 client 2 -W 10 h2
 expect_match '^Reachable: +no answer' "$out"
+
+filter 'udp dport 1'
+ip link add second up master switch type veth peer name eth1 netns h1
+ip -n h1 address add 10.77.1.1/16 dev eth1
+ip -n h1 link set eth1 up
+await 20 on-host 1 grep -qx up /sys/class/net/eth1/operstate
+client 3 -c 5 -W 2000 -d eth1 h2
+expect_match '^Interface: +sockets leave by another one than eth1' "$out"

@@ -3,15 +3,18 @@
  * ICMP errors. The kernel fails a socket's next call with one, whichever peer
  * that call is for; only the error queue says whom it is about.
  */
+#include <errno.h>
 #include <string.h>
 #include <time.h>
 
 #include <linux/errqueue.h>
 
+#include "usd/log.h"
 #include "usd/sock/queue.h"
 
 /* If more remain, the kernel fails the next call as well. */
 #define MAX_READS 256
+#define ABSENCE_WARNING_INTERVAL_MS 10000
 
 /* The errno of an ICMP error; 0 for the kernel's copy of an error that send() returned. */
 static int icmp_errno(struct msghdr *message)
@@ -25,6 +28,18 @@ static int icmp_errno(struct msghdr *message)
 		return extended.ee_origin == SO_EE_ORIGIN_ICMP ? (int)extended.ee_errno : 0;
 	}
 	return 0;
+}
+
+/* The send succeeded long ago, so the log is the only place to tell. */
+static void warn_of_absence(struct sock_queue *queue, struct usd_addr to)
+{
+	uint64_t now = usd_coarse_ms();
+
+	if (now < queue->next_absence_warning_ms)
+		return;
+	queue->next_absence_warning_ms = now + ABSENCE_WARNING_INTERVAL_MS;
+	usd_warn("%s: datagrams to %s are lost, as that host cannot be reached",
+		 queue->base.device->attrs.name, usd_ip(to.ipaddr_be).text);
 }
 
 bool usd_sock_collect_errors(struct sock_queue *queue, int fd)
@@ -61,6 +76,8 @@ bool usd_sock_collect_errors(struct sock_queue *queue, int fd)
 		if (queue->wants_errors && queue->error_count < SOCK_MAX_ERRORS)
 			queue->errors[(queue->first_error + queue->error_count++) %
 				      SOCK_MAX_ERRORS] = error;
+		else if (!queue->wants_errors && error.error == EHOSTUNREACH)
+			warn_of_absence(queue, error.to);
 	}
 	return found;
 }

@@ -50,6 +50,7 @@ struct sock_queue {
 	bool reports_segments; /* the caller needs to know where GRO joined datagrams */
 	bool wants_errors;
 	bool warned_of_firewall;
+	uint64_t next_absence_warning_ms;
 	int last_send_error; /* and where to: a repeat is not logged */
 	struct usd_addr last_failed;
 

@@ -6,6 +6,7 @@
 
 #define WARNING "warning"
 #define NOTE "note"
+#define FIRST_TABLE 1000 /* of routes, clear of the kernel's own */
 
 static void find(json_object *findings, const char *severity, const char *subject,
 		 const char *problem, const char *fix)
@@ -56,12 +57,14 @@ static void judge_offloads(const struct usd_device_attrs *device, const struct d
 					  "send checksum offload is off, so older kernels refuse GSO batches" },
 		[OFFLOAD_SCATTER_GATHER] = { "sg",
 					     "scatter-gather is off, so GSO batches are copied once more" },
+		[OFFLOAD_SEGMENTATION] = { "tx-udp-segmentation",
+					   "UDP segmentation offload is off, so the CPU cuts every batch" },
 		[OFFLOAD_GRO] = { "gro",
 				  "GRO is off, so datagrams from the wire are received one by one" },
 	};
 
 	for (size_t i = 0; i < OFFLOAD_COUNT; i++)
-		if (facts->offload_is_off[i])
+		if (facts->offloads[i] == FEATURE_OFF)
 			find(findings, WARNING, device->ifname, offloads[i].problem,
 			     cli_format("ethtool -K %s %s on", cli_quoted(device->ifname).text,
 					offloads[i].feature)
@@ -86,10 +89,28 @@ static void judge_queues(const struct host_facts *host, const struct usd_device_
 
 		find(findings, NOTE, device->ifname, problem.text, can_grow ? fix.text : NULL);
 	}
-	if (facts->queues > 1 && !facts->steers_flows)
+	if (facts->queues > 1 && facts->steering == FEATURE_ABSENT)
+		find(findings, NOTE, device->ifname,
+		     "it has no flow steering, so xdp gets only what reaches its process's queue",
+		     NULL);
+	if (facts->queues > 1 && facts->steering == FEATURE_OFF)
 		find(findings, NOTE, device->ifname,
 		     "flow steering is off, so xdp cannot lead a port to its process's queue",
 		     cli_format("ethtool -K %s ntuple on", word.text).text);
+}
+
+static void advise_routing(const struct usd_device_attrs *device, json_object *findings)
+{
+	int table = FIRST_TABLE + device->ifindex;
+
+	find(findings, WARNING, device->ifname,
+	     "another interface shares its subnet, and sends the traffic of both",
+	     cli_format("sysctl net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2 && "
+			"ip route add %s/%u dev %s table %d && ip rule add from %s table %d",
+			cli_ip(device->ipaddr_be & device->netmask_be).text, device->prefix_len,
+			cli_quoted(device->ifname).text, table, cli_ip(device->ipaddr_be).text,
+			table)
+		     .text);
 }
 
 void judge_device(const struct host_facts *host, const struct usd_device_attrs *device,
@@ -105,10 +126,15 @@ void judge_device(const struct host_facts *host, const struct usd_device_attrs *
 		find(findings, WARNING, device->ifname,
 		     cli_format("the vic driver cannot start: %s", facts->vic_refusal).text, NULL);
 	judge_offloads(device, facts, findings);
+	if (facts->is_bypassed)
+		advise_routing(device, findings);
 	if (device->is_vic)
 		return;
 	if (facts->xdp_refusal[0])
 		find(findings, NOTE, device->ifname,
-		     cli_format("the xdp driver cannot start: %s", facts->xdp_refusal).text, NULL);
+		     cli_format("the xdp driver cannot start: %s", facts->xdp_refusal).text,
+		     facts->lacks_xdp_privilege ?
+			     "setcap cap_net_raw,cap_net_admin,cap_bpf,cap_ipc_lock=ep PROGRAM" :
+			     NULL);
 	judge_queues(host, device, facts, findings);
 }

@@ -23,13 +23,22 @@ enum offload {
 	OFFLOAD_RX_CHECKSUM,
 	OFFLOAD_TX_CHECKSUM,
 	OFFLOAD_SCATTER_GATHER,
+	OFFLOAD_SEGMENTATION,
 	OFFLOAD_GRO,
 	OFFLOAD_COUNT,
 };
 
+enum feature {
+	FEATURE_ON,
+	FEATURE_OFF,
+	FEATURE_ABSENT, /* no command can turn it on */
+};
+
 struct device_facts {
-	bool offload_is_off[OFFLOAD_COUNT];
-	bool steers_flows;
+	enum feature offloads[OFFLOAD_COUNT];
+	enum feature steering;
+	bool is_bypassed; /* sockets with its address reach its subnet through another interface */
+	bool lacks_xdp_privilege;
 	bool has_combined_queues;
 	unsigned int queues; /* 0: its driver does not say */
 	unsigned int max_queues;

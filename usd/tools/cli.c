@@ -46,6 +46,15 @@ void cli_point_to_help(void)
 	errx(EXIT_USAGE, "see --help for the options");
 }
 
+void *cli_allocate(size_t size)
+{
+	void *memory = calloc(1, size);
+
+	if (!memory)
+		err(EXIT_TROUBLE, "cannot allocate %zu bytes", size);
+	return memory;
+}
+
 char *cli_trim(const char *text)
 {
 	size_t length;

@@ -5,6 +5,8 @@
 
 #include <usd.h>
 
+#define LOOPBACK_IFINDEX 1 /* in every network namespace */
+
 enum exit_status {
 	EXIT_USAGE = 1,
 	EXIT_TROUBLE = 2,  /* the tool could not do its job */
@@ -23,6 +25,9 @@ _Noreturn void cli_version(const char *tool);
 _Noreturn void cli_point_to_help(void);
 
 unsigned int cli_number(const char *option, const char *text, unsigned int min, unsigned int max);
+
+/* Zeroed memory, for free(). */
+void *cli_allocate(size_t size);
 
 /* A copy without the surrounding spaces, for free(). */
 char *cli_trim(const char *text);

@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+#include <arpa/inet.h>
 #include <err.h>
+#include <errno.h>
+#include <fnmatch.h>
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -12,6 +16,9 @@
 #include "usd/base.h"
 #include "usd/tools/check.h"
 #include "usd/tools/cli.h"
+
+#define FEATURES_IN_BLOCK 32
+#define SUBNET_PROBES 8
 
 static int open_socket(void)
 {
@@ -57,31 +64,108 @@ static bool ask_ethtool(int fd, const struct usd_device_attrs *device, void *que
 	return !ioctl(fd, SIOCETHTOOL, &request);
 }
 
-static void probe(const struct usd_device_attrs *device, enum usd_driver driver, char *refusal)
+/* The kernel numbers features differently from version to version, so they go by name. */
+struct features {
+	uint32_t count;
+	struct ethtool_gstrings *names;
+	struct ethtool_gfeatures *states;
+};
+
+static struct features read_features(int fd, const struct usd_device_attrs *device)
 {
-	if (!usd_driver_probe(device, driver, refusal))
+	struct ethtool_sset_info *sets = cli_allocate(sizeof(*sets) + sizeof(sets->data[0]));
+	struct features features;
+
+	*sets = (struct ethtool_sset_info){ .cmd = ETHTOOL_GSSET_INFO,
+					    .sset_mask = 1U << ETH_SS_FEATURES };
+	features.count = ask_ethtool(fd, device, sets) ? sets->data[0] : 0;
+	free(sets);
+
+	uint32_t blocks = howmany(features.count, FEATURES_IN_BLOCK);
+
+	features.names =
+		cli_allocate(sizeof(*features.names) + (size_t)features.count * ETH_GSTRING_LEN);
+	features.states = cli_allocate(sizeof(*features.states) +
+				       blocks * sizeof(features.states->features[0]));
+	*features.names =
+		(struct ethtool_gstrings){ .cmd = ETHTOOL_GSTRINGS, .string_set = ETH_SS_FEATURES };
+	*features.states = (struct ethtool_gfeatures){ .cmd = ETHTOOL_GFEATURES, .size = blocks };
+	if (features.count &&
+	    (!ask_ethtool(fd, device, features.names) || !ask_ethtool(fd, device, features.states)))
+		features.count = 0;
+	return features;
+}
+
+/* The best state among the features whose names match @pattern. */
+static enum feature feature_state(const struct features *features, const char *pattern)
+{
+	enum feature best = FEATURE_ABSENT;
+
+	for (size_t i = 0; i < features->count; i++) {
+		const struct ethtool_get_features_block *block =
+			&features->states->features[i / FEATURES_IN_BLOCK];
+		uint32_t bit = 1U << i % FEATURES_IN_BLOCK;
+
+		if (fnmatch(pattern, (const char *)features->names->data + i * ETH_GSTRING_LEN, 0))
+			continue;
+		if (block->active & bit)
+			return FEATURE_ON;
+		if (block->available & bit)
+			best = FEATURE_OFF;
+	}
+	return best;
+}
+
+static void gather_features(int fd, const struct usd_device_attrs *device,
+			    struct device_facts *facts)
+{
+	static const char *const patterns[OFFLOAD_COUNT] = {
+		[OFFLOAD_RX_CHECKSUM] = "rx-checksum",
+		[OFFLOAD_TX_CHECKSUM] = "tx-checksum-ip*[4c]", /* ipv4 or ip-generic */
+		[OFFLOAD_SCATTER_GATHER] = "tx-scatter-gather",
+		[OFFLOAD_SEGMENTATION] = "tx-udp-segmentation",
+		[OFFLOAD_GRO] = "rx-gro",
+	};
+	struct features features = read_features(fd, device);
+
+	for (size_t i = 0; i < OFFLOAD_COUNT; i++)
+		facts->offloads[i] = feature_state(&features, patterns[i]);
+	facts->steering = feature_state(&features, "rx-ntuple-filter");
+	free(features.names);
+	free(features.states);
+}
+
+/* Asks the way to addresses of the subnet. Loopback answers for those of this host. */
+static bool is_bypassed(const struct usd_device_attrs *device)
+{
+	uint32_t own = ntohl(device->ipaddr_be), hosts = ~ntohl(device->netmask_be);
+
+	for (uint32_t step = 1; step <= MIN(hosts, SUBNET_PROBES) && device->link_up; step++) {
+		int ifindex =
+			usd_route_interface(device, htonl((own & ~hosts) | ((own + step) & hosts)));
+
+		if (ifindex > 0 && ifindex != LOOPBACK_IFINDEX)
+			return ifindex != device->ifindex;
+	}
+	return false;
+}
+
+static int probe(const struct usd_device_attrs *device, enum usd_driver driver, char *refusal)
+{
+	int ret = usd_driver_probe(device, driver, refusal);
+
+	if (!ret)
 		refusal[0] = '\0';
+	return ret;
 }
 
 void gather_device_facts(const struct usd_device_attrs *device, struct device_facts *facts)
 {
-	static const uint32_t questions[OFFLOAD_COUNT] = {
-		[OFFLOAD_RX_CHECKSUM] = ETHTOOL_GRXCSUM,
-		[OFFLOAD_TX_CHECKSUM] = ETHTOOL_GTXCSUM,
-		[OFFLOAD_SCATTER_GATHER] = ETHTOOL_GSG,
-		[OFFLOAD_GRO] = ETHTOOL_GGRO,
-	};
 	struct ethtool_channels channels = { .cmd = ETHTOOL_GCHANNELS };
-	struct ethtool_value flags = { .cmd = ETHTOOL_GFLAGS };
 	int fd = open_socket();
 
-	*facts = (struct device_facts){ 0 };
-	for (size_t i = 0; i < OFFLOAD_COUNT; i++) {
-		struct ethtool_value offload = { .cmd = questions[i] };
-
-		facts->offload_is_off[i] = ask_ethtool(fd, device, &offload) && !offload.data;
-	}
-	facts->steers_flows = ask_ethtool(fd, device, &flags) && (flags.data & ETH_FLAG_NTUPLE);
+	*facts = (struct device_facts){ .is_bypassed = is_bypassed(device) };
+	gather_features(fd, device, facts);
 	if (ask_ethtool(fd, device, &channels)) {
 		facts->has_combined_queues = channels.max_combined;
 		facts->queues = channels.combined_count + channels.rx_count;
@@ -89,5 +173,5 @@ void gather_device_facts(const struct usd_device_attrs *device, struct device_fa
 	}
 	close(fd);
 	probe(device, USD_DRIVER_VIC, facts->vic_refusal);
-	probe(device, USD_DRIVER_XDP, facts->xdp_refusal);
+	facts->lacks_xdp_privilege = probe(device, USD_DRIVER_XDP, facts->xdp_refusal) == -EPERM;
 }

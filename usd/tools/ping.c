@@ -177,6 +177,17 @@ static int run(struct usd_device *device, struct usd_addr server,
 	return status;
 }
 
+static bool leaves_by(const struct usd_device_attrs *device, uint32_t to_be)
+{
+	int ifindex = usd_route_interface(device, to_be);
+
+	if (ifindex < 0 || ifindex == device->ifindex || ifindex == LOOPBACK_IFINDEX)
+		return true;
+	printf("Interface:  sockets leave by another one than %s; see \"usd_devinfo --check\"\n",
+	       cli_printable(device->ifname).text);
+	return false;
+}
+
 int main(int argc, char **argv)
 {
 	struct usd_device_attrs attrs;
@@ -194,5 +205,7 @@ int main(int argc, char **argv)
 		return EXIT_TROUBLE;
 	status = run(device, server, &options);
 	usd_close(device);
+	if (options.host && status != EXIT_USAGE && !leaves_by(&attrs, server.ipaddr_be) && !status)
+		status = EXIT_FINDINGS;
 	return cli_finish(status);
 }

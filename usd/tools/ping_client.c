@@ -15,6 +15,7 @@
 /* Enough that ordinary loss is not taken for a dead host or a smaller MTU. */
 #define CONTACT_TRIES 10
 #define SIZE_TRIES 5
+#define LOSSY_SIZE_TRIES 40
 
 struct client {
 	struct usd_queue *queue;
@@ -22,6 +23,7 @@ struct client {
 	uint64_t timeout_ns;
 	uint32_t sequence;
 	unsigned int corrupted;
+	uint32_t largest; /* payload that has made a round trip */
 	char bytes[USD_MAX_BATCH_BYTES];
 };
 
@@ -98,12 +100,31 @@ static bool make_contact(struct usd_device *device, struct client *client)
 	if (!ret)
 		puts("Reachable:  yes");
 	else if (ret == -ECONNREFUSED)
-		puts("Reachable:  no, the port is closed; run \"usd_ping --server\" on that host");
+		printf("Reachable:  no, the port is closed; run \"usd_ping --server -d %s\" on that host\n",
+		       cli_ip(client->server.ipaddr_be).text);
 	else if (ret == -ETIMEDOUT)
 		puts("Reachable:  no answer; check the server, and the firewalls for this UDP port");
 	else
 		printf("Reachable:  no (%s)\n", strerror(-ret));
 	return !ret;
+}
+
+/* While small probes get lost too, silence at @size takes more tries to believe. */
+static bool carries(struct client *client, uint32_t size)
+{
+	int tries = SIZE_TRIES;
+
+	for (int tried = 0; tried < tries; tried++) {
+		int64_t ret = exchange(client, size);
+
+		if (ret != -ETIMEDOUT)
+			return ret >= 0;
+		for (int i = 0; i < SIZE_TRIES && tries == SIZE_TRIES; i++) {
+			if (exchange(client, sizeof(struct probe)) < 0)
+				tries = LOSSY_SIZE_TRIES;
+		}
+	}
+	return false;
 }
 
 /* Returns whether the path carries all that this host believes it does. */
@@ -118,14 +139,15 @@ static bool measure_mtu(struct client *client)
 		bool try_belief = believed > (int)works && believed < (int)fails;
 		uint32_t size = try_belief ? (uint32_t)believed : works + (fails - works) / 2;
 
-		if (insist(client, size, SIZE_TRIES))
-			fails = size;
-		else
+		if (carries(client, size))
 			works = size;
+		else
+			fails = size;
 		believed = usd_path_payload(client->queue, client->server);
 		if ((int)works >= believed)
 			break;
 	}
+	client->largest = works;
 	printf("Usable MTU: %u (%u bytes of payload)\n", works + USD_IP_UDP_HEADERS, works);
 	if ((int)works >= believed)
 		return true;
@@ -230,6 +252,11 @@ int ping_measure(struct usd_device *device, struct usd_queue *queue, struct usd_
 	if (!make_contact(device, &client))
 		return EXIT_TROUBLE;
 	healthy = measure_mtu(&client);
+	if (options->size > client.largest) {
+		printf("Loss:       not measured, as --size %u is more than the path carries\n",
+		       options->size);
+		return EXIT_FINDINGS;
+	}
 	healthy &= measure_loss(&client, options);
 	if (info->driver == USD_DRIVER_VIC)
 		healthy &= report_card(queue);

@@ -86,8 +86,18 @@ static void queue_close(struct usd_queue *base)
 	free_queue(queue);
 }
 
+static int queue_flush(struct usd_queue *base)
+{
+	struct xdp_queue *queue = xdp_queue_of(base);
+
+	if (queue->port.inherited || queue->device_gone)
+		return -ENODEV;
+	return queue->stalled ? usd_xdp_flush(queue) : 0;
+}
+
 static const struct usd_queue_ops queue_ops = {
 	.send = usd_xdp_send,
+	.flush = queue_flush,
 	.recv = usd_xdp_recv,
 	.arm = usd_xdp_arm,
 	.fds = queue_fds,

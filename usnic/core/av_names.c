@@ -59,10 +59,14 @@ static int nth_address(const char *node, link_addr first, size_t nth, link_addr 
 
 int av_name_resolve(const char *node, size_t nth, const char *service, link_addr *addr)
 {
-	char name[NI_MAXHOST];
+	char name[NI_MAXHOST], node_copy[NI_MAXHOST], service_copy[NI_MAXSERV];
 	link_addr first;
 
-	if (strstr(node, "://")) {
+	if (!address_trim(&node, node_copy, sizeof(node_copy)) || !node ||
+	    !address_trim(&service, service_copy, sizeof(service_copy)))
+		return log_error(-FI_EINVAL, AV,
+				 "the node is blank, or it or the service too long");
+	if (strchr(node, ':')) {
 		if (service || address_import(FI_ADDR_STR, node, SIZE_MAX, &first))
 			return log_error(
 				-FI_EINVAL, AV,

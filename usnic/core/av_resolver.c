@@ -22,8 +22,24 @@ struct av_resolver {
 	TAILQ_HEAD(, av_request) requests;
 };
 
+/* libusd tells a failure to one caller and then asks anew, which takes seconds each time. */
+static void share_failure(struct av_resolver *resolver, uint32_t host, int err)
+{
+	struct av_request *request;
+
+	TAILQ_FOREACH(request, &resolver->requests, entry) {
+		for (size_t i = 0; i < request->count; i++) {
+			struct av_outcome *outcome = &request->outcomes[i];
+
+			if (outcome->err == FI_EINPROGRESS &&
+			    address_to_usd(outcome->addr).ipaddr_be == host)
+				outcome->err = err;
+		}
+	}
+}
+
 /* Returns true once every host has answered or failed to. libusd logs the failures. */
-static bool resolve(struct usnic_domain *domain, struct av_request *request)
+static bool resolve(struct av_resolver *resolver, struct av_request *request)
 {
 	uint32_t last_host = 0;
 	int last_err = 0;
@@ -35,8 +51,11 @@ static bool resolve(struct usnic_domain *domain, struct av_request *request)
 
 		if (outcome->err != FI_EINPROGRESS)
 			continue;
-		if (host != last_host)
-			last_err = -usd_resolve(domain->device, host, NULL);
+		if (host != last_host) {
+			last_err = -usd_resolve(resolver->av->domain->device, host, NULL);
+			if (last_err == FI_EHOSTUNREACH)
+				share_failure(resolver, host, last_err);
+		}
 		last_host = host;
 		outcome->err = last_err;
 		settled = settled && last_err != FI_EINPROGRESS;
@@ -88,7 +107,7 @@ static bool report(struct av_resolver *resolver, struct av_request *request)
 
 static bool finish(struct av_resolver *resolver, struct av_request *request)
 {
-	return resolve(resolver->av->domain, request) && report(resolver, request);
+	return resolve(resolver, request) && report(resolver, request);
 }
 
 static void resolver_poll(struct engine *engine)

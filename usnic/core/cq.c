@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "usnic/core/domain.h"
+#include "usnic/core/fabric.h"
 #include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/log.h"
@@ -208,6 +209,11 @@ static ssize_t take_error(struct usnic_cq *cq, struct fi_cq_err_entry *error)
 	error->prov_errno = slot->err | (slot->data_is_text ? ERR_DATA_TEXT : 0);
 	err_data_give(&cq->loan, slot->data_is_text, cq->domain->api_version, &error->err_data,
 		      &error->err_data_size);
+	/* src_addr comes next, in headers that may be newer than ours. */
+	if (cq->domain->fabric->fid.api_version >= FI_VERSION(1, 20))
+		memcpy((char *)error + offsetof(struct fi_cq_err_entry, err_data_size) +
+			       sizeof(error->err_data_size),
+		       &(fi_addr_t){ FI_ADDR_NOTAVAIL }, sizeof(fi_addr_t));
 	cq->errors--;
 	consume(cq, 1);
 	return 1;

@@ -179,6 +179,7 @@ static int configure(struct usnic_domain *domain, const struct fi_info *info)
 		return log_error(-FI_EINVAL, DOMAIN, "address format %u is not supported",
 				 info->addr_format);
 	domain->av_type = attr && attr->av_type == FI_AV_MAP ? FI_AV_MAP : FI_AV_TABLE;
+	domain->has_auto_progress = attr && attr->data_progress == FI_PROGRESS_AUTO;
 	domain->mr_mode = info_mr_behaviour(domain->api_version, info);
 	if (attr && domain->api_version >= FI_VERSION(1, 5) && attr->auth_key_size)
 		return job_key_from_auth_key(attr->auth_key, attr->auth_key_size,

@@ -123,8 +123,11 @@ static void discard(struct usnic_eq *eq, struct eq_event *event)
 /* Event loops watch an EQ's descriptor without fi_trywait(): keep it true to the queue. */
 static void settle_fd(struct usnic_eq *eq)
 {
-	if (eq->wait.wait_fd && TAILQ_EMPTY(&eq->events))
-		wait_fd_listen(eq->wait.wait_fd, &eq->poller, &eq->wait.wakers);
+	if (!eq->wait.wait_fd || !TAILQ_EMPTY(&eq->events))
+		return;
+	/* An EQ's engines have only deadlines, so this cannot fail. */
+	wait_fd_arm(eq->wait.wait_fd, &eq->poller, &eq->wait.feed);
+	wait_fd_listen(eq->wait.wait_fd, &eq->poller, &eq->wait.wakers);
 }
 
 void eq_write_cm(struct usnic_eq *eq, struct eq_event *event, uint32_t type, struct fid *fid,

@@ -11,6 +11,7 @@
 #include "usnic/ep/open.h"
 #include "usnic/info/info.h"
 #include "usnic/log.h"
+#include "usnic/util/clock.h"
 
 /* Returns with the guard held. */
 static struct dgram_ep *enter(struct fid *fid)
@@ -136,6 +137,36 @@ static void log_counters(struct dgram_ep *ep)
 		 stats.rx_via_kernel, stats.rx_malformed, stats.rx_bad_checksum, stats.rx_overflow);
 }
 
+static size_t waiting_injects(const struct dgram_ep *ep)
+{
+	const struct dgram_op *op;
+	size_t count = 0;
+
+	TAILQ_FOREACH(op, &ep->tx.posted, entry)
+		count += op->copy != NULL;
+	return count;
+}
+
+static bool try_to_drain(void *arg)
+{
+	struct dgram_ep *ep = arg;
+
+	dgram_flush(ep);
+	return !waiting_injects(ep) && usd_flush(ep->queue) != -EAGAIN;
+}
+
+/* An injected send's caller cannot know that it waits. */
+static void linger(struct dgram_ep *ep)
+{
+	struct usnic_domain *domain = ep->base.domain;
+
+	if (!try_to_drain(ep) &&
+	    !progress_until(domain, try_to_drain, ep, clock_now() + domain->settings.linger))
+		log_warn(EP_CTRL,
+			 "closing with %zu injected datagrams unsent after FI_USNIC_LINGER",
+			 waiting_injects(ep));
+}
+
 static int dgram_close(struct fid *fid)
 {
 	if (is_inherited(endpoint_opener(fid)))
@@ -144,7 +175,7 @@ static int dgram_close(struct fid *fid)
 	struct dgram_ep *ep = enter(fid);
 
 	if (ep->base.enabled) {
-		dgram_flush(ep); /* an injected send's caller cannot know that it waits */
+		linger(ep);
 		progress_detach(ep->base.domain, &ep->engine);
 	}
 	dgram_sides_fini(ep);
@@ -193,6 +224,7 @@ static int init(struct dgram_ep *ep, struct usnic_domain *domain, const struct f
 	ep->base.fid.cm = &dgram_cm_ops;
 	ep->base.fid.msg = &dgram_msg_ops;
 	ep->engine.ops = &engine_ops;
+	ep->engine.reliable = domain->has_auto_progress;
 	ep->recv_batch = 1;
 	ep->prefix = ep->base.mode & FI_MSG_PREFIX ? USNIC_DGRAM_PREFIX_SIZE : 0;
 	ep->max_msg_size = info_dgram_max_msg_size(&domain->attrs);

@@ -8,6 +8,7 @@
 #define BATCH 32
 /* A queue has no descriptor that tells of room to send. */
 #define SEND_RETRY (100 * USEC)
+#define LINK_RETRY (10 * MSEC)
 
 static struct dgram_ep *dgram_of(struct engine *engine)
 {
@@ -81,15 +82,24 @@ void dgram_copy_poll(struct engine *engine)
 		dgram_flush(ep);
 	if (ep->rx.posted_count)
 		receive(ep);
+	else
+		usd_flush(ep->queue);
 }
 
 bool dgram_copy_arm(struct engine *engine, uint64_t *deadline)
 {
 	struct dgram_ep *ep = dgram_of(engine);
+	int held = usd_flush(ep->queue);
 
-	if (ep->tx.posted_count)
+	if (ep->tx.posted_count || held == -EAGAIN)
 		*deadline = MIN(*deadline, clock_now() + SEND_RETRY);
+	else if (held == -ENETDOWN)
+		*deadline = MIN(*deadline, clock_now() + LINK_RETRY);
 	/* A datagram that no receive is posted for would end every sleep at once. */
 	engine->muted = !ep->rx.posted_count && !ep->rx.lent;
-	return engine->muted || usd_queue_arm(ep->queue) == 0;
+	if (engine->muted)
+		return true;
+	/* No descriptor tells that the device is gone. Whole seconds seldom need a timer reset. */
+	*deadline = MIN(*deadline, (clock_coarse() / SEC + 2) * SEC);
+	return usd_queue_arm(ep->queue) == 0;
 }

@@ -1,34 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "usnic/info/resolve.h"
 
-#include <ctype.h>
 #include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "usnic/address.h"
 #include "usnic/info/api.h"
-
-/* Copy @text without its surrounding spaces. Returns NULL if nothing is left, or it refuses. */
-static const char *trim(const char *text, char *copy, size_t size, struct refusal *refusal)
-{
-	if (!text)
-		return NULL;
-	while (isspace((unsigned char)*text))
-		text++;
-
-	size_t length = strlen(text);
-
-	while (length && isspace((unsigned char)text[length - 1]))
-		length--;
-	if (length >= size) {
-		refuse(refusal, "\"%.40s...\" is too long for a node or service", text);
-		return NULL;
-	}
-	memcpy(copy, text, length);
-	copy[length] = '\0';
-	return length ? copy : NULL;
-}
 
 static link_addr parse_string_address(uint32_t version, const char *node, const char *service,
 				      struct refusal *refusal)
@@ -96,9 +74,10 @@ void query_resolve(struct query *query, const char *node, const char *service, u
 	char service_copy[NI_MAXSERV];
 	link_addr named = 0;
 
-	node = trim(node, node_copy, sizeof(node_copy), refusal);
-	service = trim(service, service_copy, sizeof(service_copy), refusal);
-	if (node && strchr(node, ':'))
+	if (!address_trim(&node, node_copy, sizeof(node_copy)) ||
+	    !address_trim(&service, service_copy, sizeof(service_copy)))
+		refuse(refusal, "the node or service is too long");
+	else if (node && strchr(node, ':'))
 		named = parse_string_address(query->version, node, service, refusal);
 	else if (node || service)
 		named = look_up(node, service, flags, refusal);
