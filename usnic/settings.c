@@ -111,8 +111,21 @@ static bool parse_quantity(const char *text, const struct unit *unit, uint64_t m
 
 static bool parse_driver(const char *text, struct usnic_settings *settings)
 {
-	settings->driver_is_set = true;
-	return !usd_driver_parse(text, &settings->driver);
+	static const enum usd_driver drivers[] = { USD_DRIVER_AUTO, USD_DRIVER_VIC, USD_DRIVER_XDP,
+						   USD_DRIVER_SOCK };
+	char word[MAX_WORD_SIZE];
+
+	if (!squeeze(text, "", word))
+		return false;
+	/* usd_driver_parse() would log a second warning. */
+	for (size_t i = 0; i < ARRAY_SIZE(drivers); i++) {
+		if (!strcasecmp(word, usd_driver_name(drivers[i]))) {
+			settings->driver = drivers[i];
+			settings->driver_is_set = true;
+			return true;
+		}
+	}
+	return false;
 }
 
 static bool parse_iface(const char *text, struct usnic_settings *settings)

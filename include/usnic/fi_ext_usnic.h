@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The usnic provider's two tables for fi_open_ops(). Names and layouts are those
- * of libfabric's <rdma/fi_ext_usnic.h>, so a program built with either header
- * works with either provider. Include only one of the two.
+ * The usnic provider's tables for fi_open_ops(). Those of the fabric and the AV have
+ * the names and layouts of libfabric's <rdma/fi_ext_usnic.h>, so a program built with
+ * either header works with either provider. Include only one of the two.
  */
 #ifndef USNIC_FI_EXT_USNIC_H
 #define USNIC_FI_EXT_USNIC_H
@@ -88,6 +88,20 @@ struct fi_usnic_ops_av {
 	size_t size;
 	/* @addr is a sockaddr_in. @metric: 0 on the link, 1 through a gateway, -1 with no route. */
 	int (*get_distance)(struct fid_av *av, void *addr, int *metric);
+};
+
+#define FI_USNIC_EP_OPS_1 "ep_ops 1"
+
+struct fi_usnic_counter {
+	const char *name; /* static; fi_usnic(7) lists them */
+	uint64_t value;
+};
+
+/* For RDM and MSG endpoints. */
+struct fi_usnic_ops_ep {
+	size_t size;
+	/* Fill up to @count of @counters, from any thread. Returns how many there are. */
+	size_t (*get_counters)(struct fid_ep *ep, struct fi_usnic_counter *counters, size_t count);
 };
 
 #ifdef __cplusplus

@@ -249,7 +249,7 @@ static void send_icmp(struct side *side)
 
 static void disturb(struct side *side)
 {
-	static const int errors[] = { 0, 0, -EAGAIN, -ENETDOWN, -EHOSTUNREACH };
+	static const int errors[] = { 0, 0, -EAGAIN, -ENETDOWN, -EHOSTUNREACH, -ENODEV };
 
 	switch (take_byte() % 8) {
 	case 0:

@@ -61,15 +61,25 @@ static void a_refusal_and_a_closed_port_are_reported_at_once(void **state)
 	assert_int_equal(stats_of(A)->peers_lost, 3);
 }
 
-static void no_route_is_reported_at_once(void **state)
+static void no_route_fails_a_new_connection_at_once_and_an_open_one_in_time(void **state)
 {
 	struct stream *stream = stream_establish(A, B, 0);
 
 	A->output_error = -EHOSTUNREACH;
 	stream_send(stream, 8, 0);
+	await_end(stream_open(A, B, 1), LINK_UNREACHABLE, USEC);
+	assert_false(stream->ended);
+	await_end(stream, LINK_TIMED_OUT, 2 * A->config.peer_timeout);
+}
+
+static void a_lost_device_is_reported_at_once(void **state)
+{
+	struct stream *stream = stream_establish(A, B, 0);
+
+	A->output_error = -ENODEV;
+	stream_send(stream, 8, 0);
 	assert_false(stream->ended);
 	await_end(stream, LINK_UNREACHABLE, USEC);
-	await_end(stream_open(A, B, 0), LINK_UNREACHABLE, USEC);
 }
 
 static void a_restart_is_noticed_when_the_survivor_speaks(void **state)
@@ -214,7 +224,8 @@ int main(void)
 		SIM_TEST(a_connection_to_oneself_is_looped),
 		SIM_TEST(another_job_is_dropped_and_counted),
 		SIM_TEST(a_refusal_and_a_closed_port_are_reported_at_once),
-		SIM_TEST(no_route_is_reported_at_once),
+		SIM_TEST(no_route_fails_a_new_connection_at_once_and_an_open_one_in_time),
+		SIM_TEST(a_lost_device_is_reported_at_once),
 		SIM_TEST(a_restart_is_noticed_when_the_survivor_speaks),
 		SIM_TEST(a_restart_is_noticed_when_the_newcomer_speaks),
 		SIM_TEST(outages_shorter_than_the_timeout_heal),

@@ -136,6 +136,7 @@ struct shm_config node_config(struct node *node, unsigned int id, uint8_t key)
 	};
 
 	return (struct shm_config){
+		.patience = SEC,
 		.upcalls = &upcalls,
 		.owner = node,
 		.wants_poll = on_wants_poll,

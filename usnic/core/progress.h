@@ -37,12 +37,6 @@ static inline void progress_remind(struct usnic_domain *domain)
 		wakers_wake(&poller->wakers);
 }
 
-/* The application is polling an engine by other means than a CQ: the helper may stay out. */
-static inline void progress_note_poll(struct usnic_domain *domain)
-{
-	poller_note_poll(&domain->poller);
-}
-
 /*
  * Poll the domain and sleep by turns until @done, or until the clock_now() time
  * @deadline. Releases the guard while asleep. Polls only reliable engines.

@@ -417,7 +417,7 @@ static struct fi_ops msg_fid_ops = {
 	.close = msg_close,
 	.bind = msg_bind,
 	.control = msg_control,
-	.ops_open = no_ops_open,
+	.ops_open = reliable_ops_open,
 };
 
 static struct fi_ops_cm msg_cm_ops = {

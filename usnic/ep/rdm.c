@@ -2,6 +2,7 @@
 /* An RDM endpoint's life. It has a port of its own, and a connection to each peer it has met. */
 #include <stdlib.h>
 
+#include "usnic/core/av.h"
 #include "usnic/core/fork.h"
 #include "usnic/core/unsupported.h"
 #include "usnic/ep/open.h"
@@ -20,10 +21,15 @@ static bool accept_peer(struct transport *transport, struct link_conn *conn, lin
 static void peer_ended(struct peer *peer)
 {
 	struct proto_ep *ep = peer->ep;
+	link_addr addr = peer_address(peer);
 
-	if (ep->watches_peers && !ep->closing && peer->end != LINK_CLOSED &&
-	    peer->end != LINK_RESTARTED && !peer_find(ep, peer_address(peer)))
-		rx_fail_posted(ep->rx, peer_address(peer), peer_failure(peer));
+	if (!(ep->base.caps & FI_DIRECTED_RECV) || ep->closing || peer->end == LINK_CLOSED ||
+	    peer->end == LINK_RESTARTED || peer_find(ep, addr))
+		return;
+	if (ep->watches_peers)
+		rx_fail_posted(ep->rx, addr, peer_failure(peer));
+	if (av_find(ep->base.av, addr) != FI_ADDR_NOTAVAIL)
+		proto_ep_note_loss(ep, addr);
 }
 
 static int bind_port(struct proto_ep *ep)
@@ -82,7 +88,7 @@ static struct fi_ops rdm_fid_ops = {
 	.close = rdm_close,
 	.bind = rdm_bind,
 	.control = rdm_control,
-	.ops_open = no_ops_open,
+	.ops_open = reliable_ops_open,
 };
 
 static struct fi_ops_cm rdm_cm_ops = {

@@ -123,6 +123,8 @@ static int name_sender(struct proto_ep *ep, fi_addr_t from, struct rx_request *r
 		return log_error(-FI_EINVAL, EP_DATA, "address %" PRIu64 " is not in the AV", from);
 	if (unlikely(!ep->watches_peers))
 		proto_ep_watch_peers(ep);
+	if (unlikely(ep->lost.count) && !(request->flags & PROBE_FLAGS))
+		return proto_ep_recheck(ep, request->pattern.from);
 	return 0;
 }
 

@@ -75,4 +75,6 @@ static inline uint64_t reliable_given_flags(uint64_t flags)
 	return flags & ~TX_QUIET;
 }
 
+int reliable_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
+
 #endif

@@ -3,6 +3,8 @@
 #include "usnic/address.h"
 #include "usnic/ep/reliable.h"
 #include "usnic/info/info.h"
+#include "usnic/log.h"
+#include "usnic/proto/counters.h"
 
 int reliable_init(struct proto_ep *ep, struct usnic_domain *domain, const struct fi_info *info,
 		  const struct proto_hooks *hooks, void *context)
@@ -92,4 +94,21 @@ int reliable_enable(struct proto_ep *ep, reliable_bind_fn *bind)
 	if (!ret)
 		ret = transport_start(ep->transport);
 	return ret ? ret : endpoint_start(&ep->base, &ep->transport->engine);
+}
+
+static size_t get_counters(struct fid_ep *fid, struct fi_usnic_counter *counters, size_t count)
+{
+	struct proto_ep *ep = reliable_enter(&fid->fid);
+
+	return (size_t)reliable_leave(ep, (int)counters_read(ep, counters, count));
+}
+
+int reliable_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
+{
+	static struct fi_usnic_ops_ep table = { sizeof(table), get_counters };
+
+	if (strcmp(name, FI_USNIC_EP_OPS_1) != 0)
+		return log_error(-FI_EINVAL, EP_CTRL, "an endpoint has no extension \"%s\"", name);
+	*ops = &table;
+	return 0;
 }

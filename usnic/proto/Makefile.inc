@@ -3,6 +3,8 @@ libusnic_internal_la_SOURCES += \
 	usnic/proto/arena.h \
 	usnic/proto/arithmetic.c \
 	usnic/proto/arithmetic.h \
+	usnic/proto/counters.c \
+	usnic/proto/counters.h \
 	usnic/proto/credit.c \
 	usnic/proto/credit.h \
 	usnic/proto/frame.h \

@@ -26,8 +26,7 @@ struct arena *arena_hold(struct usnic_domain *domain);
 void arena_release(struct usnic_domain *domain);
 
 static const size_t arena_sizes[ARENA_CLASSES] = {
-	192,	       256,	      COST_PER_MESSAGE, COST_PER_BLOCK,
-	2 * KIB + 256, 4 * KIB + 256, 8 * KIB + 512,	ARENA_MAX_SIZE,
+	192, 256, COST_UNIT, KIB + 256, 2 * KIB + 256, 4 * KIB + 256, 8 * KIB + 512, ARENA_MAX_SIZE,
 };
 
 static inline struct pool *arena_pool(struct arena *arena, size_t size)

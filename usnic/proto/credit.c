@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Of the budget, 1/4 can be promised to peers as windows. Once 3/8 holds messages,
- * large ones are to travel as headers alone; at 5/8 credit stops. That leaves 1/8
- * for each peer's first credit and the tables.
+ * Of the budget, 1/4 can be promised to peers as windows. Once 1/4 holds messages,
+ * they are to travel as headers alone; once 7/8 is held or promised, credit stops.
+ * That leaves 1/8 for each peer's first credit and the tables.
  */
 #include "usnic/proto/credit.h"
 
+#include "usnic/log.h"
 #include "usnic/proto/parcel.h"
 
 #define WIDE_WINDOW (32 * KIB) /* for any peer that keeps sending */
@@ -14,12 +15,12 @@
 
 static bool is_tight(const struct budget *budget)
 {
-	return budget->stored >= budget->limit / 8 * 3;
+	return budget->stored >= budget->limit / 4;
 }
 
 static bool is_full(const struct budget *budget)
 {
-	return budget->stored >= budget->limit / 8 * 5;
+	return budget->stored + budget->promised >= budget->limit / 8 * 7;
 }
 
 void budget_init(struct budget *budget, size_t limit)
@@ -55,6 +56,7 @@ void credit_leave(struct peer *peer)
 	set_window(budget, peer, FIRST_CREDIT);
 	set_starved(budget, peer, false);
 	LIST_REMOVE(peer, sharing);
+	budget_release(budget, 0, NULL);
 }
 
 /* Half of a fair share, so that peers who come later find something left. */
@@ -63,16 +65,17 @@ static size_t widest_window(const struct budget *budget, const struct peer *peer
 	size_t pool = budget->limit / 4;
 	size_t share = pool / 2 / (budget->wide_peers + (peer->window == FIRST_CREDIT));
 	size_t available = peer->window + (pool - budget->promised);
+	size_t most = is_tight(budget) ? MIN(budget->limit / 256, MAX_WINDOW) : MAX_WINDOW;
 
-	return MAX(MIN(MIN(share, available), MAX_WINDOW), FIRST_CREDIT);
+	return MAX(MIN(MIN(share, available), most), FIRST_CREDIT);
 }
 
 /* The largest payload that fits a window of @window bytes. */
 static size_t eager_limit(const struct budget *budget, size_t window)
 {
-	size_t blocks = (window - COST_PER_MESSAGE) / COST_PER_BLOCK;
+	size_t blocks = window / COST_UNIT - 1;
 
-	return is_tight(budget) ? USNIC_INJECT_SIZE : MIN(blocks * COST_BLOCK_BYTES, EAGER_MAX);
+	return is_tight(budget) ? COST_FREE_BYTES : MIN(blocks * COST_BLOCK_BYTES, EAGER_MAX);
 }
 
 static void grant(struct budget *budget, struct peer *peer, uint32_t amount, size_t widest)
@@ -81,6 +84,7 @@ static void grant(struct budget *budget, struct peer *peer, uint32_t amount, siz
 
 	set_starved(budget, peer, false);
 	peer->granted += amount;
+	peer->knows_tight = is_tight(budget);
 	frame_start(&frame, FRAME_CREDIT, 0);
 	frame_add(&frame, amount);
 	frame_add(&frame, eager_limit(budget, widest));
@@ -118,19 +122,31 @@ bool credit_wanted(struct peer *peer, const struct frame *frame)
 		fill_window(budget, peer, WINDOW_GROWTH * MAX(MAX(peer->window, cost), 8 * KIB));
 	} else {
 		/* Its header alone may fit the credit that it has, and match. */
-		if (cost > message_cost(USNIC_INJECT_SIZE))
+		if (!peer->knows_tight)
 			grant(budget, peer, 0, FIRST_CREDIT);
 		set_starved(budget, peer, true);
+		if (!budget->has_warned)
+			log_warn(
+				EP_DATA,
+				"messages that no receive has matched fill FI_USNIC_UNEXPECTED_LIMIT (%zu bytes): their senders wait until some are received",
+				budget->limit);
+		budget->has_warned = true;
 	}
 	peer_push(peer);
 	return true;
 }
 
-void budget_release(struct budget *budget, uint32_t cost)
+void budget_release(struct budget *budget, uint32_t cost, struct peer *sender)
 {
 	struct peer *peer;
 
 	budget->stored -= cost;
+	/* Or each message that came a moment early would use up its sender's credit for good. */
+	if (sender && unlikely(sender->granted < sender->window / 2) &&
+	    sender->state == PEER_OPEN) {
+		credit_top_up(sender, cost);
+		peer_push(sender);
+	}
 	if (likely(!budget->starved_peers) || is_full(budget))
 		return;
 	LIST_FOREACH(peer, &budget->peers, sharing) {

@@ -11,13 +11,13 @@
 
 void budget_init(struct budget *budget, size_t limit);
 
-/* A stored message of @cost is gone. */
-void budget_release(struct budget *budget, uint32_t cost);
+/* A stored message of @cost is gone. @sender may be NULL. */
+void budget_release(struct budget *budget, uint32_t cost, struct peer *sender);
 
 void credit_join(struct peer *peer);
 void credit_leave(struct peer *peer);
 
-/* Queue a CREDIT frame, if the budget allows. @matched: the cost of a message just matched. */
+/* Queue a CREDIT frame, if the budget allows. @matched: the cost of a message that is not kept. */
 void credit_top_up(struct peer *peer, uint32_t matched);
 
 /* Handles a WANT frame. */

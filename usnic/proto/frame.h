@@ -113,20 +113,22 @@ static inline uint64_t frame_cq_data(const struct frame *frame)
 	return frame->lead & FRAME_HAS_DATA ? frame->words[frame_word_count(frame) - 1] : 0;
 }
 
-/* A message costs the credit that its receiver would need to store it unmatched. */
-#define COST_PER_MESSAGE 384
+/*
+ * A message costs the credit that its receiver would need to store it unmatched. Headers and
+ * blocks are of one size, so that memory which one frees can serve the other.
+ */
+#define COST_UNIT 384
 #define COST_FREE_BYTES 64
-#define COST_BLOCK_BYTES 1024
-#define COST_PER_BLOCK 1040
-#define FIRST_CREDIT (2 * (COST_PER_MESSAGE + COST_PER_BLOCK))
+#define COST_BLOCK_BYTES 376
+#define FIRST_CREDIT (2 * COST_UNIT * (1 + howmany(USNIC_INJECT_SIZE, COST_BLOCK_BYTES)))
 #define EAGER_MAX (256 * KIB)
 
 /* @length is that of the payload that travels with the header: at most EAGER_MAX. */
 static inline uint32_t message_cost(size_t length)
 {
 	if (length <= COST_FREE_BYTES)
-		return COST_PER_MESSAGE;
-	return COST_PER_MESSAGE + COST_PER_BLOCK * (uint32_t)howmany(length, COST_BLOCK_BYTES);
+		return COST_UNIT;
+	return COST_UNIT * (1 + (uint32_t)howmany(length, COST_BLOCK_BYTES));
 }
 
 #endif

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "usnic/proto/peer.h"
 
-#include <inttypes.h>
-
 #include "usnic/address.h"
 #include "usnic/core/progress.h"
 #include "usnic/log.h"
+#include "usnic/proto/counters.h"
 #include "usnic/proto/credit.h"
 #include "usnic/proto/parcel.h"
 #include "usnic/proto/parser.h"
@@ -20,9 +19,19 @@
 _Static_assert(sizeof(struct peer) <= ARENA_PEER_SIZE,
 	       "an idle peer costs at most 512 bytes with its link");
 
+static void forget_loss(struct proto_ep *ep, struct table_node *node)
+{
+	table_remove(&ep->lost, node);
+	arena_put(ep->arena, node, sizeof(*node));
+}
+
 static void peer_init(struct peer *peer, struct proto_ep *ep, struct link_conn *conn,
 		      link_addr addr, enum peer_state state)
 {
+	struct table_node *loss = table_find(&ep->lost, addr);
+
+	if (loss)
+		forget_loss(ep, loss);
 	*peer = (struct peer){
 		.ep = ep,
 		.conn = conn,
@@ -128,6 +137,7 @@ int proto_ep_init(struct proto_ep *ep, const struct proto_hooks *hooks)
 		return -FI_ENOMEM;
 	ep->hooks = hooks;
 	table_init(&ep->peers);
+	table_init(&ep->lost);
 	table_init(&ep->waiting);
 	rx_queue_init(&ep->own_rx, ep->arena, domain->settings.unexpected_limit);
 	ep->own_rx.reporter = &ep->base;
@@ -147,6 +157,30 @@ void proto_ep_watch_peers(struct proto_ep *ep)
 	ep->watches_peers = true;
 	for (struct peer *peer = peer_next(ep, NULL); peer; peer = peer_next(ep, peer))
 		peer_watch(peer);
+}
+
+void proto_ep_note_loss(struct proto_ep *ep, link_addr addr)
+{
+	struct table_node *node = arena_get(ep->arena, sizeof(*node));
+
+	if (node)
+		table_insert(&ep->lost, node, addr);
+}
+
+int proto_ep_recheck(struct proto_ep *ep, link_addr addr)
+{
+	struct peer *peer;
+
+	if (!table_find(&ep->lost, addr))
+		return 0;
+
+	int ret = peer_connect(ep, addr, 0, PEER_OPEN, &peer);
+
+	if (ret)
+		return ret == -FI_EAGAIN ? 0 : ret; /* it is calling us */
+	credit_top_up(peer, 0); /* gives the link something to open the connection for */
+	peer_push(peer);
+	return 0;
 }
 
 static bool all_delivered(void *arg)
@@ -186,19 +220,18 @@ void proto_ep_disconnect(struct proto_ep *ep)
 
 void proto_ep_fini(struct proto_ep *ep)
 {
-	char name[ADDRESS_TEXT_SIZE];
-
 	if (ep->base.enabled)
-		log_info(EP_CTRL,
-			 "endpoint %s: unexpected=%" PRIu64 " offers=%" PRIu64
-			 " message_stalls=%" PRIu64,
-			 address_text(ep->base.name, name), ep->stats.unexpected, ep->stats.offers,
-			 ep->stats.message_stalls);
+		counters_log_endpoint(ep);
 	if (ep->has_loss_slot)
 		cq_unreserve(ep->base.tx.cq);
 	stored_purge(ep);
 	rx_queue_fini(&ep->own_rx);
 	table_fini(&ep->peers);
+	for (struct table_node *node = table_next(&ep->lost, NULL), *next; node; node = next) {
+		next = table_next(&ep->lost, node);
+		forget_loss(ep, node);
+	}
+	table_fini(&ep->lost);
 	table_fini(&ep->waiting);
 	arena_release(ep->base.domain);
 }

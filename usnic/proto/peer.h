@@ -50,4 +50,10 @@ static inline void peer_watch(struct peer *peer)
 	peer->watched = true;
 }
 
+/* The last connection to @addr has failed. The next one clears that. */
+void proto_ep_note_loss(struct proto_ep *ep, link_addr addr);
+
+/* Connect to @addr if it was lost, so that a receive which names it fails if it still is. */
+int proto_ep_recheck(struct proto_ep *ep, link_addr addr);
+
 #endif

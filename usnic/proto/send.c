@@ -29,7 +29,7 @@ struct tx_op {
 	struct fi_rma_iov ranges[USNIC_RMA_IOV_LIMIT];
 };
 
-_Static_assert(sizeof(struct tx_op) <= COST_PER_BLOCK, "an operation fits a block");
+_Static_assert(sizeof(struct tx_op) <= ARENA_MAX_SIZE, "an operation fits one allocation");
 
 static void advance_backlog(struct peer *peer);
 
@@ -201,9 +201,11 @@ static inline void add_labels(struct frame *frame, const struct tx_request *requ
 		frame_add(frame, request->data);
 }
 
+/* An injected message must outlive its endpoint, which an offer would not. */
 static bool is_eager(const struct peer *peer, const struct tx_request *request)
 {
-	return request->length <= peer->eager_limit && !(request->flags & FI_MATCH_COMPLETE);
+	return (request->length <= peer->eager_limit || request->flags & FI_INJECT) &&
+	       !(request->flags & FI_MATCH_COMPLETE);
 }
 
 static uint32_t cost_of(const struct peer *peer, const struct tx_request *request)
@@ -502,7 +504,10 @@ static void report_lost_copies(struct peer *peer)
 	struct proto_ep *ep = peer->ep;
 
 	/* A peer that closes has taken all that it wanted. */
-	if (ep->closing || peer->end == LINK_CLOSED || !ep->base.tx.cq || !tx_reserve_loss_slot(ep))
+	if (ep->closing || peer->end == LINK_CLOSED)
+		return;
+	cntr_count(ep->base.cntrs[EP_CNTR_SEND], true);
+	if (!ep->base.tx.cq || !tx_reserve_loss_slot(ep))
 		return;
 	report_failure(ep->base.tx.cq, &entry, peer_failure(peer), peer_address(peer), 0);
 	ep->has_loss_slot = false;
@@ -530,7 +535,7 @@ bool tx_credited(struct peer *peer, const struct frame *frame)
 	uint64_t amount = frame->words[0];
 	uint64_t eager_limit = frame->words[1];
 
-	if (amount > UINT32_MAX - peer->credit || eager_limit < USNIC_INJECT_SIZE ||
+	if (amount > UINT32_MAX - peer->credit || eager_limit < COST_FREE_BYTES ||
 	    eager_limit > EAGER_MAX)
 		return false;
 	peer->credit += (uint32_t)amount;

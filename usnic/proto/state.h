@@ -45,6 +45,7 @@ struct peer {
 	bool aborted : 1;     /* by us */
 	bool asked : 1;	      /* our WANT is unanswered */
 	bool starved : 1;     /* its WANT is unanswered */
+	bool knows_tight : 1; /* the last CREDIT asked it for headers alone */
 	bool held : 1;	      /* the backlog waits for an offer to be pulled */
 	bool watched : 1;     /* see peer_watch() */
 	bool lost_copies : 1; /* messages that were reported complete may not have arrived */
@@ -78,6 +79,7 @@ struct budget {
 	size_t promised; /* windows, beyond the first credit of each */
 	size_t wide_peers;
 	size_t starved_peers;
+	bool has_warned;
 	LIST_HEAD(, peer) peers;
 };
 
@@ -114,6 +116,7 @@ struct proto_ep {
 	struct transport *transport; /* NULL until it has a port */
 	struct rx_queue *rx;	     /* &own_rx unless shared */
 	struct table peers;
+	struct table lost;	/* addresses in the AV whose last connection failed */
 	struct peer *only_peer; /* of a connected MSG endpoint */
 	struct table waiting;	/* operations that await an answer, by id */
 	uint64_t last_id;

@@ -2,6 +2,7 @@
 #include "usnic/proto/stored.h"
 
 #include "usnic/proto/credit.h"
+#include "usnic/proto/peer.h"
 #include "usnic/util/iov.h"
 
 /* Equal blocks keep memory to what the credit allows, whatever sizes come and go. */
@@ -10,8 +11,9 @@ struct block {
 	char bytes[COST_BLOCK_BYTES];
 };
 
-_Static_assert(sizeof(struct stored) <= COST_PER_MESSAGE, "a message costs what it takes");
-_Static_assert(sizeof(struct block) <= COST_PER_BLOCK, "and so does a block");
+_Static_assert(sizeof(struct stored) <= COST_UNIT && sizeof(struct stored) > 256,
+	       "a message costs what it takes, from the pool that blocks come from");
+_Static_assert(sizeof(struct block) == COST_UNIT, "and so does a block");
 
 static bool has_blocks(const struct stored *stored)
 {
@@ -143,6 +145,7 @@ void stored_copy_out(const struct stored *stored, const struct iovec *iov, size_
 void stored_free(struct rx_queue *rx, struct stored *stored)
 {
 	uint32_t cost = envelope_cost(&stored->envelope);
+	struct peer *sender = peer_find(stored->envelope.ep, stored->envelope.from);
 
 	if (stored->peer) {
 		if (stored->peer->sink == &stored->sink)
@@ -156,7 +159,7 @@ void stored_free(struct rx_queue *rx, struct stored *stored)
 	if (has_blocks(stored))
 		free_blocks(rx->arena, stored->blocks.first);
 	arena_put(rx->arena, stored, sizeof(*stored));
-	budget_release(&rx->budget, cost);
+	budget_release(&rx->budget, cost, sender);
 }
 
 /* Free the unclaimed messages that wait for @peer or, if that is NULL, all of @ep's. */

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "usnic/proto/transport.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
 #include "usnic/address.h"
 #include "usnic/core/progress.h"
 #include "usnic/log.h"
+#include "usnic/proto/counters.h"
 #include "usnic/rudp/rudp.h"
 #include "usnic/shm/shm.h"
 #include "usnic/util/clock.h"
@@ -45,7 +45,7 @@ static int output(void *owner, const struct rudp_batch *batch)
 		return 0;
 	if (ret == 0)
 		return -EAGAIN;
-	return ret == -EMSGSIZE || ret == -ENETDOWN ? ret : -EHOSTUNREACH;
+	return ret == -EMSGSIZE || ret == -ENETDOWN || ret == -ENODEV ? ret : -EHOSTUNREACH;
 }
 
 static uint32_t path_payload(void *owner, link_addr to)
@@ -196,8 +196,11 @@ static bool engine_arm(struct engine *engine, uint64_t *deadline)
 
 void transport_poll(struct transport *transport)
 {
-	progress_note_poll(transport->domain);
-	engine_poll(&transport->engine);
+	struct feed_entry self = { .engine = &transport->engine };
+
+	/* The helper stays out while we poll, so the domain's other ports need their turns too. */
+	poller_poll(&transport->domain->poller, &(struct feed){ .entries = &self, .count = 1 },
+		    false);
 }
 
 int transport_connect(struct transport *transport, link_addr to, uint64_t channel, void *user,
@@ -243,6 +246,7 @@ static void create_shm(struct transport *transport, const uint8_t *job_key)
 		.upcalls = &transport->upcalls,
 		.owner = transport,
 		.wants_poll = wants_poll,
+		.patience = transport->domain->settings.peer_timeout,
 		.self = transport->name,
 	};
 
@@ -304,34 +308,11 @@ int transport_start(struct transport *transport)
 	return ret;
 }
 
-static void log_counters(const struct transport *transport)
-{
-	const struct rudp_stats *link = rudp_stats(transport->rudp);
-	struct usd_queue_stats queue;
-	char name[ADDRESS_TEXT_SIZE];
-
-	usd_queue_stats(transport->queue, &queue);
-	log_info(EP_CTRL,
-		 "port %s on %s: packets_sent=%" PRIu64 " packets_received=%" PRIu64
-		 " acks_sent=%" PRIu64 " resends=%" PRIu64 " duplicates=%" PRIu64
-		 " timeouts=%" PRIu64 " credit_stalls=%" PRIu64 " peers_lost=%" PRIu64
-		 " dropped_malformed=%" PRIu64 " dropped_other_job=%" PRIu64
-		 " dropped_stale=%" PRIu64 " dropped_no_room=%" PRIu64 " rx_overflow=%" PRIu64
-		 " rx_bad_checksum=%" PRIu64 " rx_via_kernel=%" PRIu64 " tx_syscalls=%" PRIu64,
-		 address_text(transport->name, name),
-		 usd_driver_name(usd_queue_info(transport->queue)->driver), link->packets_sent,
-		 link->packets_received, link->acks_sent, link->resends, link->duplicates,
-		 link->timeouts, link->credit_stalls, link->peers_lost,
-		 link->dropped_malformed + queue.rx_malformed, link->dropped_other_job,
-		 link->dropped_stale, link->dropped_no_room, queue.rx_overflow,
-		 queue.rx_bad_checksum, queue.rx_via_kernel, queue.tx_syscalls);
-}
-
 void transport_close(struct transport *transport)
 {
 	if (transport->started) {
 		progress_detach(transport->domain, &transport->engine);
-		log_counters(transport);
+		counters_log_port(transport);
 	}
 	if (transport->shm)
 		shm_destroy(transport->shm);

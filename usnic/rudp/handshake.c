@@ -107,7 +107,7 @@ void rudp_handshake_send(struct conn *conn)
 		make_greeting(conn->rudp, hello ? WIRE_HELLO : WIRE_OPEN,
 			      hello ? conn_id(conn) : conn->peer_id, conn_id(conn), conn->channel);
 
-	if (send_greeting(conn->rudp, conn_addr(conn), &greeting) == -EHOSTUNREACH)
+	if (rudp_error_is_final(conn, send_greeting(conn->rudp, conn_addr(conn), &greeting)))
 		rudp_conn_doom(conn, LINK_UNREACHABLE);
 }
 

@@ -7,6 +7,8 @@
 #ifndef USNIC_RUDP_INTERNAL_H
 #define USNIC_RUDP_INTERNAL_H
 
+#include <errno.h>
+
 #include "usnic/rudp/state.h"
 
 /* conn.c: a connection's life */
@@ -38,6 +40,12 @@ void rudp_revoke_cookies(struct rudp *rudp, link_addr addr, uint64_t channel);
 
 /* output.c: building and sending datagrams */
 
+/* Whether rudp_io.output()'s @error ends @conn. A route that has worked may come back. */
+static inline bool rudp_error_is_final(const struct conn *conn, int error)
+{
+	return error == -ENODEV || (error == -EHOSTUNREACH && conn->state < CONN_OPEN);
+}
+
 /* Returns what rudp_io.output() does. */
 int rudp_output_packet(struct rudp *rudp, link_addr to, const void *packet, size_t length);
 void rudp_output_reset(struct rudp *rudp, link_addr to, uint64_t id, uint8_t flags);
@@ -46,7 +54,7 @@ void rudp_output_ping(struct conn *conn);
 void rudp_output_close(struct conn *conn, bool cut_short);
 /*
  * Send the packets of @run under a new serial. Returns 0 if they left or count as
- * lost, -EAGAIN, -EMSGSIZE having shrunk the datagram size, or -EHOSTUNREACH
+ * lost, -EAGAIN, -EMSGSIZE having shrunk the datagram size, or -ENODEV
  * having doomed @conn.
  */
 int rudp_output_run(struct conn *conn, struct run *run, uint8_t flags, uint8_t last_flags);

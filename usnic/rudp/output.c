@@ -80,8 +80,10 @@ static void output_control(struct conn *conn, const struct wire_header *header, 
 {
 	wire_put_header(packet, header);
 	conn->saw_duplicate = false;
-	if (rudp_output_packet(conn->rudp, conn_addr(conn), packet, header->length) ==
-	    -EHOSTUNREACH)
+
+	int ret = rudp_output_packet(conn->rudp, conn_addr(conn), packet, header->length);
+
+	if (rudp_error_is_final(conn, ret))
 		rudp_conn_doom(conn, LINK_UNREACHABLE);
 }
 
@@ -274,7 +276,7 @@ static int shrink_datagrams(struct conn *conn)
 	uint32_t size = rudp->config.io->path_payload(rudp->config.owner, conn_addr(conn));
 
 	if (conn->datagram_size == WIRE_MIN_DATAGRAM)
-		return -EHOSTUNREACH;
+		return -ENODEV;
 	if (size >= conn->datagram_size)
 		size = conn->datagram_size * 3U / 4;
 	conn->datagram_size = (uint16_t)MAX(size, WIRE_MIN_DATAGRAM);
@@ -296,9 +298,9 @@ int rudp_output_run(struct conn *conn, struct run *run, uint8_t flags, uint8_t l
 	rudp_read_clock(conn->rudp);
 	if (unlikely(ret == -EMSGSIZE))
 		ret = shrink_datagrams(conn);
-	if (unlikely(ret == -EHOSTUNREACH))
+	if (unlikely(ret == -ENODEV))
 		rudp_conn_doom(conn, LINK_UNREACHABLE);
-	if (unlikely(ret == -EAGAIN || ret == -EMSGSIZE || ret == -EHOSTUNREACH))
+	if (unlikely(ret == -EAGAIN || ret == -EMSGSIZE || ret == -ENODEV))
 		return ret;
 
 	run->serial = ++conn->serial;

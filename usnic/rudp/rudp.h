@@ -29,7 +29,7 @@ struct rudp_io {
 	/*
 	 * Send @batch, copying it. Returns 0; -EAGAIN if there is no room now;
 	 * -EMSGSIZE if path_payload() has shrunk; -ENETDOWN for an outage that may
-	 * pass; or -EHOSTUNREACH when there is no way to the peer.
+	 * pass; -EHOSTUNREACH without a route, which an open connection outlives; or -ENODEV.
 	 */
 	int (*output)(void *owner, const struct rudp_batch *batch);
 	/* The largest datagram known to reach @to. Slow. */

@@ -9,6 +9,7 @@
 #include "usnic/log.h"
 #include "usnic/shm/memory.h"
 #include "usnic/shm/state.h"
+#include "usnic/util/clock.h"
 
 #define WAKE_UPS_PER_READ 16
 
@@ -147,6 +148,14 @@ static void read_wake_ups(struct shm_conn *conn)
 	}
 }
 
+/* The hello stays in the socket, which brings us back to it. */
+static bool may_pass(struct shm_conn *conn, int error)
+{
+	if (!conn->give_up_at)
+		conn->give_up_at = clock_now() + conn->shm->config.patience;
+	return error != -EPROTO && clock_now() < conn->give_up_at;
+}
+
 static void read_hello(struct shm_conn *conn)
 {
 	struct shm_peer peer = { 0 };
@@ -166,7 +175,7 @@ static void read_hello(struct shm_conn *conn)
 		/* The hellos crossed: it has taken ours, and its own waits at our door. */
 		read_wake_ups(conn);
 		conn->shm->door_due = true;
-	} else if (ret != -EAGAIN) {
+	} else if (ret != -EAGAIN && !may_pass(conn, ret)) {
 		shm_conn_break(conn, strerror(-ret));
 	}
 }

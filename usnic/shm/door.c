@@ -18,7 +18,6 @@
 #define ACCEPTS_PER_ROUND 4096
 /* A caller that we lack the resources for is retried for a while. */
 #define RETRY_TIME (10 * MSEC)
-#define PATIENCE SEC
 
 static struct shm_conn *find_conn(const struct shm *shm, link_addr address)
 {
@@ -51,7 +50,7 @@ static void caller_failed(struct shm *shm, struct shm_caller *caller, int error)
 	uint64_t now = clock_now();
 
 	if (!caller->give_up_at)
-		caller->give_up_at = now + PATIENCE;
+		caller->give_up_at = now + shm->config.patience;
 	/* The user's descriptors in flight are at their limit only until other ranks poll. */
 	if (error == -ETOOMANYREFS || (error != -EPROTO && now < caller->give_up_at)) {
 		retry_later(shm);

@@ -14,6 +14,7 @@ struct shm_config {
 	/* A link operation has left work for shm_poll(). */
 	void (*wants_poll)(void *owner);
 	link_addr self;
+	uint64_t patience; /* how long to retry a hello that we lack memory or descriptors for */
 	uint8_t job_key[LINK_JOB_KEY_SIZE];
 };
 

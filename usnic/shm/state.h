@@ -62,7 +62,8 @@ struct shm_conn {
 	int fd;
 	/* The socket that carried the peer's: the same, unless both sides opened at once. */
 	int wake_fd;
-	pid_t pull_from; /* 0 if we do not pull */
+	pid_t pull_from;     /* 0 if we do not pull */
+	uint64_t give_up_at; /* on reading its hello; 0 until that has failed */
 	uint64_t token;
 	uint32_t bell;
 	uint32_t streak; /* bells that brought data since our sleep @streak_nap */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Peers that die, close, restart or belong to another job, on either link. */
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -278,6 +279,63 @@ static void a_departed_peer_s_last_messages_precede_the_news_of_its_death(void *
 }
 
 /* A send to the old peer may fail, but none is both failed and delivered. */
+static void a_receive_from_a_peer_already_dead_fails_too(void **state)
+{
+	struct child child = child_start(offer_and_idle, NULL);
+	struct node *node = node_open();
+
+	child_meet(child, node, NULL);
+	await_peek(node, 4, 0, CONTEXT(0));
+	child_kill(child);
+	for (int i = 0; i < 3; i++) {
+		void *in = receive_from(node, PEER, SMALL, 9, 0);
+
+		assert_ptr_equal(next_error(node, node->rx, FI_ECONNREFUSED).op_context, in);
+	}
+
+	struct node *reborn = node_open(.port = PORT);
+	void *in = receive_from(node, PEER, SMALL, 9, 0);
+
+	assert_quiet(node, node->rx);
+	send_to(reborn, node_learn(reborn, &node->name), SMALL, 9, 0);
+	await_message(node, in, SMALL, 9);
+}
+
+static void a_brief_lack_of_descriptors_loses_nothing(void **state)
+{
+	struct pair pair = pair_open();
+	void *in = receive_from(pair.b, ANY, SMALL, 1, 0);
+	int lowest_free = dup(0);
+	struct rlimit limit;
+
+	assert_ok(close(lowest_free));
+	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	/* Enough to call and to accept, but not for the memory in the hello. */
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ lowest_free + 2, limit.rlim_max }));
+	send_to(pair.a, PEER, SMALL, 1, 0);
+	nodes_poll_for(fixture_uses_shm() ? 1200 : 0);
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	await_message(pair.b, in, SMALL, 1);
+}
+
+/* No helper could step in here, as none does while the application keeps calling. */
+static void retrying_a_send_serves_the_other_endpoints_of_its_domain(void **state)
+{
+	const int count = 20000;
+	struct node *node = node_open_without_helper((struct node_options){ 0 });
+	struct fid_cq *cq = rig_cq(node->rig, (struct fi_cq_attr){ 0 });
+	struct port sibling = rig_port(node->rig, cq, cq);
+
+	for (int i = 0; i < count; i++)
+		assert_ok(fi_recv(sibling.ep, NULL, 0, NULL, ANY, NULL));
+	for (int i = 0; i < count; i++) {
+		uint64_t deadline = now_ms() + PATIENCE_MS;
+
+		while (fi_inject(node->ep, NULL, 0, sibling.addr) == -FI_EAGAIN)
+			assert_true(now_ms() < deadline);
+	}
+}
+
 static void a_restarted_peer_is_a_new_peer(void **state)
 {
 	for (int we_speak_first = 0; we_speak_first <= 1; we_speak_first++) {
@@ -467,6 +525,9 @@ int main(int argc, char **argv)
 		fixture_test(a_message_that_a_dead_peer_never_read_is_reported),
 		fixture_test(a_peer_killed_at_any_point_corrupts_and_blocks_nothing),
 		fixture_test(a_departed_peer_s_last_messages_precede_the_news_of_its_death),
+		fixture_test(a_receive_from_a_peer_already_dead_fails_too),
+		fixture_test(a_brief_lack_of_descriptors_loses_nothing),
+		fixture_test(retrying_a_send_serves_the_other_endpoints_of_its_domain),
 		fixture_test(a_restarted_peer_is_a_new_peer),
 		fixture_test(a_peer_that_closes_fails_what_it_had_not_taken),
 		fixture_test(injected_and_completed_sends_outlive_a_close_and_others_do_not),

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What unexpected messages, peers and addresses cost, as the allocator measures it. */
 #include <stdio.h>
+#include <usnic/fi_ext_usnic.h>
 
 #include "test/reliable/rdm/calls.h"
 
@@ -9,6 +10,8 @@
 struct flood {
 	size_t size;
 	size_t count;
+	uint64_t flags;
+	size_t least; /* that the receiver takes of it */
 };
 
 static void send_flood(struct child parent, void *arg)
@@ -19,26 +22,43 @@ static void send_flood(struct child parent, void *arg)
 
 	child_meet(parent, node, NULL);
 	for (size_t i = 0; i < flood->count; i++) {
+		const struct iovec iov = { out + i, flood->size };
+		const struct fi_msg_tagged msg = { .msg_iov = &iov, .iov_count = 1, .tag = i };
+
 		/* A sender that is held up leaves the core to the receiver. */
-		while (fi_tsend(node->ep, out + i, flood->size, NULL, PEER, i, NULL) == -FI_EAGAIN)
-			assert_ok(fi_cntr_wait(node->sent, i, 3 * PATIENCE_MS));
+		while (fi_tsendmsg(node->ep, &msg, flood->flags) == -FI_EAGAIN)
+			rig_sleep(1);
 	}
 	assert_ok(fi_cntr_wait(node->sent, flood->count, 3 * PATIENCE_MS));
 	child_await(parent);
 }
 
-/* Returns the heap's growth since @before, once that has passed @least and stopped. */
-static size_t await_saturation(size_t before, size_t least)
+static uint64_t unexpected_at(const struct node *node)
+{
+	struct fi_usnic_counter first;
+	struct fi_usnic_ops_ep *ops;
+
+	assert_ok(fi_open_ops(&node->ep->fid, FI_USNIC_EP_OPS_1, 0, (void **)&ops, NULL));
+	assert_true(ops->get_counters(node->ep, &first, 1) > 1);
+	assert_string_equal(first.name, "unexpected");
+	return first.value;
+}
+
+/* Returns the heap's growth since @before, once that has passed @least and arrivals have stopped.
+ */
+static size_t await_saturation(const struct node *node, size_t before, size_t least)
 {
 	uint64_t deadline = now_ms() + 3 * (uint64_t)PATIENCE_MS;
-	size_t growth = 0, earlier;
+	uint64_t arrived = unexpected_at(node), earlier;
+	size_t growth;
 
 	do {
 		assert_true(now_ms() < deadline);
 		rig_sleep(100);
-		earlier = growth;
+		earlier = arrived;
+		arrived = unexpected_at(node);
 		growth = MAX(heap_in_use(), before) - before;
-	} while (growth < least || growth != earlier);
+	} while (growth < least || arrived != earlier);
 	return growth;
 }
 
@@ -49,7 +69,7 @@ static void drain_flood(struct node *node, const struct flood *flood)
 	struct fi_cq_tagged_entry entry;
 
 	for (size_t i = 0; i < flood->count; i++) {
-		assert_ok(fi_trecv(node->ep, in, flood->size, NULL, PEER, 0, ANY_TAG, NULL));
+		assert_ok(fi_trecv(node->ep, in, flood->size, NULL, ANY, 0, ANY_TAG, NULL));
 		assert_int_equal(fi_cq_sread(node->rx, &entry, 1, NULL, PATIENCE_MS), 1);
 		assert_int_equal(entry.tag, i);
 		assert_int_equal(entry.len, flood->size);
@@ -57,32 +77,64 @@ static void drain_flood(struct node *node, const struct flood *flood)
 	}
 }
 
-/* Each flood would take more than the limit if it were all stored. */
+static void others_get_through(struct node *node)
+{
+	struct node *other = node_open();
+
+	node_learn(other, &node->name);
+	for (size_t i = 0; i < 40; i++)
+		transfer(other, PEER, node, each_size[i % 4], UINT64_MAX);
+	/* Also when they come a moment early. */
+	for (size_t i = 0; i < 40; i++) {
+		size_t size = i % 2 ? SMALL : 1000;
+		void *out = send_to(other, PEER, size, UINT64_MAX, FI_INJECT);
+
+		await_peek(node, UINT64_MAX, 0, CONTEXT(0));
+		await_message(node, receive_from(node, ANY, size, UINT64_MAX, 0), size, UINT64_MAX);
+		await_send(other, out);
+	}
+}
+
+/* Each flood would take more than the limit if it were all stored, and reuses the last's memory. */
 static void a_receiver_that_posts_nothing_grows_by_at_most_64_mib(void **state)
 {
-	static struct flood floods[] = { { SMALL, 200000 }, { 65, 60000 }, { LENT, 800 } };
+	static struct flood floods[] = { { LENT, 800, 0, 16 * MIB },
+					 { 1000, 50000, FI_INJECT, 52 * MIB },
+					 { SMALL, 180000, 0, 52 * MIB } };
+	struct child children[ARRAY_SIZE(floods)];
 
-	for (struct flood *flood = floods; flood < floods + ARRAY_SIZE(floods); flood++) {
-		struct child child = child_start(send_flood, flood);
-		struct node *node = node_open(), *other = node_open();
-		size_t before = heap_in_use();
+	for (size_t i = 0; i < ARRAY_SIZE(floods); i++)
+		children[i] = child_start(send_flood, &floods[i]);
 
-		child_meet(child, node, NULL);
+	struct node *node = node_open();
+	size_t before = heap_in_use();
 
-		size_t growth = await_saturation(before, 16 * MIB);
+	for (size_t i = 0; i < ARRAY_SIZE(floods); i++) {
+		child_meet(children[i], node, NULL);
 
-		printf("messages of %zu bytes: %zu KiB\n", flood->size, growth / KIB);
+		size_t growth = await_saturation(node, before, floods[i].least);
+
+		printf("messages of %zu bytes: %zu KiB\n", floods[i].size, growth / KIB);
 		assert_in_range(growth, 0, 64 * MIB);
-
-		/* What is awaited still gets through, from anyone else. */
-		node_learn(other, &node->name);
-		for (size_t i = 0; i < 40; i++)
-			transfer(other, PEER, node, each_size[i % 4], UINT64_MAX);
-		drain_flood(node, flood);
-		child_signal(child);
-		child_join(child);
-		fixture_teardown(NULL);
+		if (floods[i].size == SMALL)
+			others_get_through(node);
+		drain_flood(node, &floods[i]);
+		child_signal(children[i]);
+		child_join(children[i]);
 	}
+}
+
+/* As when a barrier follows them. */
+static void a_message_gets_through_behind_100000_that_are_unexpected(void **state)
+{
+	const size_t size = 1000, count = 100000;
+	struct pair pair = pair_open();
+	void *out = scratch(size), *last = receive_from(pair.b, ANY, SMALL, 1, 0);
+
+	for (size_t i = 0; i < count; i++)
+		post(fi_tsend(on(pair.a), out, size, NULL, PEER, 0, NULL));
+	post(fi_tinject(on(pair.a), scratch_pattern(SMALL, 1), SMALL, PEER, 1));
+	await_message(pair.b, last, SMALL, 1);
 }
 
 static void a_sender_to_a_full_receiver_is_told_to_wait_and_reaches_others(void **state)
@@ -199,6 +251,7 @@ int main(int argc, char **argv)
 {
 	static const struct CMUnitTest tests[] = {
 		fixture_test(a_receiver_that_posts_nothing_grows_by_at_most_64_mib),
+		fixture_test(a_message_gets_through_behind_100000_that_are_unexpected),
 		fixture_test(a_sender_to_a_full_receiver_is_told_to_wait_and_reaches_others),
 	};
 	static const struct CMUnitTest once[] = {
