@@ -10,7 +10,8 @@
 #define LINE_SIZE 512
 
 static usd_log_handler *_Atomic log_handler;
-static _Thread_local char *diverted_to;
+/* With the default model the loader allocates this on first use, and aborts if it cannot. */
+static _Thread_local char *diverted_to __attribute__((tls_model("initial-exec")));
 
 void usd_set_log_handler(usd_log_handler *handler)
 {

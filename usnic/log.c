@@ -2,6 +2,7 @@
 #include "usnic/log.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -17,8 +18,10 @@ struct fi_provider usnic_provider = {
 	.version = USNIC_PROVIDER_VERSION,
 };
 
-static _Thread_local struct {
-	bool skipped;
+/* Not for each thread: the loader aborts if it has no memory for a module's thread-local data. */
+static struct {
+	atomic_int skippers;
+	atomic_flag in_use;
 	uint64_t until;
 	size_t used;
 	char lines[LINE_SIZE];
@@ -26,10 +29,10 @@ static _Thread_local struct {
 
 void log_skip_repeats(bool on)
 {
-	repeats.skipped = on;
+	repeats.skippers += on ? 1 : -1;
 }
 
-static bool is_repeat(const char *text)
+static bool was_logged(const char *text)
 {
 	size_t size = strlen(text) + 1;
 
@@ -46,6 +49,18 @@ static bool is_repeat(const char *text)
 	return false;
 }
 
+/* Of two threads at once, one just logs. */
+static bool is_repeat(const char *text)
+{
+	if (!repeats.skippers || atomic_flag_test_and_set(&repeats.in_use))
+		return false;
+
+	bool repeat = was_logged(text);
+
+	atomic_flag_clear(&repeats.in_use);
+	return repeat;
+}
+
 void log_line(enum fi_log_level level, enum fi_log_subsys subsys, const char *function, int line,
 	      const char *format, ...)
 {
@@ -55,6 +70,6 @@ void log_line(enum fi_log_level level, enum fi_log_subsys subsys, const char *fu
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	if (level != FI_LOG_WARN || !repeats.skipped || !is_repeat(text))
+	if (level != FI_LOG_WARN || subsys != FI_LOG_CORE || !is_repeat(text))
 		fi_log(&usnic_provider, level, subsys, function, line, "%s\n", text);
 }

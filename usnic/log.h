@@ -17,7 +17,7 @@ void log_line(enum fi_log_level level, enum fi_log_subsys subsys, const char *fu
 	      const char *format, ...) __attribute__((cold, format(printf, 5, 6)));
 
 /*
- * While @on, the calling thread leaves out warnings that it gave a moment ago. One
+ * While @on, CORE warnings that were given a moment ago are left out. One
  * fi_getinfo() of the application's reaches us again through each layered provider.
  */
 void log_skip_repeats(bool on);
