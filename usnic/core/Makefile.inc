@@ -28,6 +28,7 @@ libusnic_internal_la_SOURCES += \
 	usnic/core/wait_set.c usnic/core/wait_set.h \
 	usnic/core/waitable.c usnic/core/waitable.h \
 	usnic/core/waker.c usnic/core/waker.h \
+	usnic/core/watchdog.c usnic/core/watchdog.h \
 	usnic/ep/dgram.c usnic/ep/dgram.h \
 	usnic/ep/dgram_complete.c \
 	usnic/ep/dgram_copy.c usnic/ep/dgram_direct.c \

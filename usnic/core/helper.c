@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * While the application polls, the helper wakes once a tick, sees that the count of
- * polls has moved, and touches nothing else. After a tick without a poll, or if the
- * application has left work behind since its last poll, the helper takes over: it
- * polls, arms and sleeps on the engines, until the next poll wakes it.
+ * While the application polls, the helper naps on its watchdog. Should that expire, it
+ * sees that the count of polls has moved, and touches nothing else. After a period without
+ * a poll, or if the application has left work behind since its last poll, the helper takes
+ * over: it polls, arms and sleeps on the engines, until the next poll wakes it.
  */
 #include "usnic/core/helper.h"
 
@@ -13,8 +13,6 @@
 #include "usnic/log.h"
 #include "usnic/util/clock.h"
 
-/* A tick, a retry and the timer's slack fit the 2 ms that progress_remind() promises. */
-#define TICK (1400 * USEC)
 #define GUARD_RETRY (200 * USEC)
 
 struct helper {
@@ -43,6 +41,18 @@ static struct rest nap(uint64_t duration)
 	return (struct rest){ 1, clock_now() + duration };
 }
 
+static struct rest nap_on_watchdog(struct helper *helper)
+{
+	struct watchdog *watchdog = &helper->poller->watchdog;
+	struct fd_list *watched = &helper->sleeper->watched;
+
+	watched->count = 1;
+	if (!fd_list_add(watched, &watchdog->fd, 1))
+		return nap(WATCHDOG_PERIOD);
+	watchdog_wind(watchdog, clock_now());
+	return (struct rest){ watched->count, NEVER };
+}
+
 /* One turn with the guard held. */
 static struct rest serve(struct helper *helper)
 {
@@ -53,9 +63,9 @@ static struct rest serve(struct helper *helper)
 	struct engine *engine;
 	uint64_t now = clock_now();
 
-	/* After a reminder, look again unasked: a run of posts then wakes us once a tick. */
+	/* After a reminder, look again unasked: a run of posts then wakes us once a period. */
 	if (helper->listed && !waker_is_listed(&sleeper->waker))
-		helper->alert_until = now + TICK;
+		helper->alert_until = now + WATCHDOG_PERIOD;
 	helper->listed = false;
 	poller->helper_waker = NULL;
 	waker_unlist(&sleeper->waker);
@@ -111,8 +121,9 @@ static void *helper_main(void *arg)
 		    polls != atomic_load_explicit(&poller->reminded_at, memory_order_relaxed)) {
 			helper->listed = false;
 			atomic_store_explicit(&poller->sweep_due, true, memory_order_relaxed);
-			rest = nap(TICK);
+			rest = nap_on_watchdog(helper);
 		} else {
+			watchdog_stop(&poller->watchdog);
 			rest = try_to_serve(helper);
 		}
 		polls_seen = polls;
@@ -147,6 +158,7 @@ static void after_fork_in_child(void)
 
 	LIST_FOREACH(helper, &helpers, entry) {
 		helper->running = false;
+		watchdog_stop(&helper->poller->watchdog);
 		atomic_store(&helper->sleeper->asleep, false);
 	}
 	after_fork();
@@ -192,18 +204,23 @@ int helper_start(struct poller *poller, struct helper **started)
 		return -FI_ENOMEM;
 	*helper = (struct helper){ .poller = poller, .working = PTHREAD_MUTEX_INITIALIZER };
 
-	int ret = poller_get_sleeper(poller, &helper->sleeper);
+	int ret = watchdog_open(&poller->watchdog);
 
 	if (ret)
 		goto free_helper;
+	ret = poller_get_sleeper(poller, &helper->sleeper);
+	if (ret)
+		goto close_watchdog;
 	ret = -spawn(helper);
 	if (ret) {
 		log_warn(DOMAIN, "cannot start the helper thread: %s", fi_strerror(-ret));
 		helper->sleeper->in_use = false;
-		goto free_helper;
+		goto close_watchdog;
 	}
 	*started = helper;
 	return 0;
+close_watchdog:
+	watchdog_close(&poller->watchdog);
 free_helper:
 	free(helper);
 	return ret;
@@ -226,6 +243,7 @@ void helper_stop(struct helper *helper)
 	halt(helper);
 	LIST_REMOVE(helper, entry);
 	pthread_mutex_unlock(&helpers_lock);
+	watchdog_close(&helper->poller->watchdog);
 	free(helper);
 }
 

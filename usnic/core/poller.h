@@ -9,6 +9,7 @@
 #include "usnic/core/engine.h"
 #include "usnic/core/guard.h"
 #include "usnic/core/waker.h"
+#include "usnic/core/watchdog.h"
 
 /* Every so many polls also visit the reliable engines that the application neglects. */
 #define POLLER_SWEEP_INTERVAL 64
@@ -36,6 +37,7 @@ struct poller {
 	atomic_uint polls;	 /* by the application */
 	atomic_uint reminded_at; /* their number at the last progress_remind() */
 	atomic_bool sweep_due;
+	struct watchdog watchdog;      /* open while there is a helper */
 	struct waker *helper_waker;    /* while the helper may be asleep for long */
 	struct waker_list wakers;      /* of all who sleep on its engines */
 	unsigned int watchers;	       /* application threads asleep on every reliable engine */

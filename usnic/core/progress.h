@@ -37,6 +37,17 @@ static inline void progress_remind(struct usnic_domain *domain)
 		wakers_wake(&poller->wakers);
 }
 
+/* An engine that is polled has read the clock anyway: spare the helper its next wake-up. */
+static inline void progress_note_time(struct usnic_domain *domain, uint64_t now)
+{
+	struct poller *poller = &domain->poller;
+
+	if (unlikely(watchdog_is_near(&poller->watchdog, now))) {
+		watchdog_wind(&poller->watchdog, now);
+		atomic_store_explicit(&poller->sweep_due, true, memory_order_relaxed);
+	}
+}
+
 /*
  * Poll the domain and sleep by turns until @done, or until the clock_now() time
  * @deadline. Releases the guard while asleep. Polls only reliable engines.

@@ -138,6 +138,7 @@ static void poll_network(struct transport *transport)
 	uint64_t time = clock_now();
 
 	rudp_run(transport->rudp, time);
+	progress_note_time(transport->domain, time);
 
 	int count = usd_recv(transport->queue, arrivals, RECV_BATCH);
 
