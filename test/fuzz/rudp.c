@@ -77,7 +77,7 @@ static uint64_t tell_time(void *owner)
 	return now;
 }
 
-static void wants_run(void *owner)
+static void wants_run(void *owner, bool urgent)
 {
 }
 

@@ -140,6 +140,33 @@ static void writes_with_data_are_announced_once_they_are_in_place(void **state)
 		-FI_EMSGSIZE);
 }
 
+static void unread_cq_data_holds_the_initiator_up(void **state)
+{
+	const uint64_t crowd = 65536;
+	struct duo duo = duo_open();
+	struct region region = region_open(duo.target, 8, FI_REMOTE_WRITE);
+	struct fi_cq_tagged_entry entry;
+	uint64_t sent = 0;
+
+	for (int refusals = 0; refusals < 3 || sent < crowd;) {
+		ssize_t ret =
+			fi_inject_writedata(on(duo.initiator), "", 1, sent, PEER, 0, region.key);
+
+		if (ret)
+			nodes_poll_for(sent < crowd ? 1 : MOMENT_MS);
+		assert_true(!ret || ret == -FI_EAGAIN);
+		refusals = ret ? refusals + 1 : 0;
+		sent += !ret;
+		assert_in_range(sent, 0, crowd + duo.initiator->rig->info->tx_attr->size);
+	}
+	for (uint64_t i = 0; i < sent; i++) {
+		if (fi_cq_read(duo.target->rx, &entry, 1) != 1)
+			entry = await_receive(duo.target, NULL);
+		assert_int_equal(entry.data, i);
+	}
+	await_count(duo.initiator, duo.writes, sent);
+}
+
 static void counters_count_each_operation_once(void **state)
 {
 	struct duo duo = duo_open();
@@ -507,6 +534,7 @@ int main(int argc, char **argv)
 		side_test(every_size_moves_by_virtual_address),
 		side_test(vectors_scatter_and_gather_across_regions),
 		side_test(writes_with_data_are_announced_once_they_are_in_place),
+		side_test(unread_cq_data_holds_the_initiator_up),
 		side_test(counters_count_each_operation_once),
 		side_test(reads_writes_and_sends_see_earlier_writes),
 		side_test(a_write_stays_behind_a_read_when_that_order_is_asked_for),

@@ -123,12 +123,23 @@ static void differences_wrap(void **state)
 	assert_memory_equal(numbers, ((int32_t[]){ -2, INT32_MAX }), sizeof(numbers));
 }
 
+static void a_failed_comparison_stores_nothing(void **state)
+{
+	static const int64_t read_only = 7, operand = 9, compare = 8;
+
+	arithmetic_apply(FI_INT64, FI_CSWAP, (void *)&read_only, &operand, &compare, 1);
+	arithmetic_apply(FI_INT64, FI_MIN, (void *)&read_only, &operand, NULL, 1);
+	arithmetic_apply(FI_DOUBLE, FI_CSWAP, (void *)&read_only, &operand, &compare, 1);
+	assert_int_equal(*(const volatile int64_t *)&read_only, 7);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(results_are_the_nearest_number),
 		cmocka_unit_test(every_pattern_is_stored_as_it_is_and_nan_equals_nothing),
 		cmocka_unit_test(differences_wrap),
+		cmocka_unit_test(a_failed_comparison_stores_nothing),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -126,7 +126,7 @@ static uint64_t now(void *owner)
 	return frozen_time ? frozen_time : clock_now();
 }
 
-static void wants_run(void *owner)
+static void wants_run(void *owner, bool urgent)
 {
 }
 
@@ -260,6 +260,7 @@ static void packets(void **state)
 
 	say(a, "send");
 	pass(a, "a:data");
+	pass(b, "b:ack-at-once");
 	take(&b->stream, "send");
 	frozen_time += 10 * USEC;
 	say(b, "send-labelled");

@@ -249,7 +249,7 @@ static uint64_t now(void *owner)
 	return MAX(sim.now, node->busy_until);
 }
 
-static void wants_run(void *owner)
+static void wants_run(void *owner, bool urgent)
 {
 	schedule_poll(owner, 0);
 }

@@ -61,21 +61,31 @@ static void ping_pong_is_one_packet_each_way(void **state)
 			stream_send(stream->sink, 8, 0);
 		SIM_AWAIT(stream->received > received, MSEC);
 	}
-	assert_int_equal(stats_of(A)->packets_sent, 1000);
-	assert_int_equal(stats_of(B)->packets_sent, 1000);
+	/* Each side's first confirmation goes alone. */
+	assert_in_range(stats_of(A)->packets_sent, 1000, 1001);
+	assert_in_range(stats_of(B)->packets_sent, 1000, 1001);
 }
 
-static void confirmation_goes_with_the_next_run(void **state)
+/* Returns how many packets the receiver has sent by the time that it has the message. */
+static uint64_t confirm_one(struct stream *stream)
+{
+	B->rudp->stats.packets_sent = 0;
+	stream_send(stream, 8, LINK_CONFIRM);
+	SIM_AWAIT(stream->sink->received == stream->queued, MSEC);
+	return stats_of(B)->packets_sent;
+}
+
+static void confirmation_waits_only_for_a_receiver_that_replies(void **state)
 {
 	struct stream *stream = warm_stream();
 
-	stream_send(stream, 8, LINK_CONFIRM);
-	assert_int_equal(stats_of(A)->packets_sent, 1);
-	SIM_AWAIT(stream->sink->received == stream->queued, MSEC);
-	assert_int_equal(stats_of(B)->packets_sent, 0);
+	assert_int_equal(confirm_one(stream), 1);
+	stream_send(stream->sink, 8, 0);
+	assert_int_equal(confirm_one(stream), 0);
 	assert_true(rudp_deadline(B->rudp) <= sim.now);
 	rudp_run(B->rudp, sim.now);
 	assert_int_equal(stats_of(B)->packets_sent, 1);
+	assert_int_equal(confirm_one(stream), 1);
 }
 
 static void other_data_is_acknowledged_after_a_delay(void **state)
@@ -369,7 +379,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		SIM_TEST(ping_pong_is_one_packet_each_way),
-		SIM_TEST(confirmation_goes_with_the_next_run),
+		SIM_TEST(confirmation_waits_only_for_a_receiver_that_replies),
 		SIM_TEST(other_data_is_acknowledged_after_a_delay),
 		SIM_TEST(a_burst_of_tiny_messages_takes_two_calls),
 		SIM_TEST(a_burst_of_pages_takes_six_calls),

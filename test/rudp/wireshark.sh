@@ -58,7 +58,7 @@ recorded_packets() {
 	grep '^[ab]:' recordings | make_capture packets.pcap
 	dissect packets.pcap _ws.col.Info | sed -E 's/ seq=.* ack=[0-9]+//' | xargs >info
 	diff info - <<<"HELLO CHALLENGE OPEN ACK DATA [SEND] DATA ACK FRAGMENT FRAGMENT ACK \
-DATA [SEND] DATA [SEND] ACK PING ACK CLOSE RESET"
+DATA [SEND] ACK DATA [SEND] ACK PING ACK CLOSE RESET"
 
 	# Without the large packet, the frames after it are found only through its fragments.
 	grep '^[ab]:' recordings | grep -v too-large | make_capture lossy.pcap
@@ -132,7 +132,7 @@ damaged_packets() {
 	for size in 68 80; do
 		editcap -s "$size" packets.pcap cut.pcap
 		dissect cut.pcap "usnic.type usnic.malformed" >cut.txt
-		expect_column 1 cut.txt "7 8 9 3 1 1 3 2 2 3 1 1 3 4 3 5 6"
+		expect_column 1 cut.txt "7 8 9 3 1 1 3 2 2 3 1 3 1 3 4 3 5 6"
 		expect_column 2 cut.txt ""
 	done
 }

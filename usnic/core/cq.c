@@ -83,6 +83,8 @@ static void consume(struct usnic_cq *cq, size_t count)
 	/* A queue that keeps up then lives in a few cache lines. */
 	if (cq->head == cq->tail)
 		cq->head = cq->tail = 0;
+	while (unlikely(!LIST_EMPTY(&cq->reliefs)) && cq_filled(cq) < CQ_CROWD / 2)
+		LIST_FIRST(&cq->reliefs)->relieved(LIST_FIRST(&cq->reliefs));
 }
 
 /* Every format is the start of the tagged one. */

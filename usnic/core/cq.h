@@ -21,6 +21,15 @@ struct cq_slot {
 	bool data_is_text;
 };
 
+/* So many unread entries make a CQ crowded, until half of them are read. */
+#define CQ_CROWD 65536
+
+/* Someone who waits for that. The call must take it off the list. */
+struct cq_relief {
+	LIST_ENTRY(cq_relief) entry;
+	void (*relieved)(struct cq_relief *relief);
+};
+
 struct usnic_cq {
 	struct fid_cq fid;
 	struct waitable wait;
@@ -30,6 +39,7 @@ struct usnic_cq {
 	size_t tail;
 	size_t room;   /* slots neither filled nor reserved */
 	size_t errors; /* among the filled slots */
+	LIST_HEAD(, cq_relief) reliefs;
 	unsigned int unpolled_reads;
 	enum fi_cq_format format;
 	bool has_threshold;
@@ -43,6 +53,11 @@ struct usnic_cq {
 	int shortcuts_left; /* until an ordinary read, which polls every engine */
 	struct fi_ops_cq ops;
 };
+
+static inline bool cq_is_crowded(const struct usnic_cq *cq)
+{
+	return cq->tail - cq->head >= CQ_CROWD;
+}
 
 /* Double the ring; false when out of memory. */
 bool cq_grow(struct usnic_cq *cq);

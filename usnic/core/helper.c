@@ -49,7 +49,7 @@ static struct rest nap_on_watchdog(struct helper *helper)
 	watched->count = 1;
 	if (!fd_list_add(watched, &watchdog->fd, 1))
 		return nap(WATCHDOG_PERIOD);
-	watchdog_wind(watchdog, clock_now());
+	watchdog_start(watchdog);
 	return (struct rest){ watched->count, NEVER };
 }
 

@@ -22,11 +22,11 @@ int progress_attach(struct usnic_domain *domain, struct engine *engine);
 void progress_detach(struct usnic_domain *domain, struct engine *engine);
 
 /*
- * An engine now holds work (a burst held back, a new deadline) that its last
- * arm() did not know of. The helper then acts within 2 ms if nobody polls, and
- * threads asleep in the domain look again. Costs little unless somebody sleeps.
+ * An engine now has a deadline that its last arm() did not know of. If nobody polls, the
+ * helper acts within WATCHDOG_LONGEST; threads asleep in the domain look again. Costs
+ * little unless somebody sleeps.
  */
-static inline void progress_remind(struct usnic_domain *domain)
+static inline void progress_remind_later(struct usnic_domain *domain)
 {
 	struct poller *poller = &domain->poller;
 
@@ -37,13 +37,20 @@ static inline void progress_remind(struct usnic_domain *domain)
 		wakers_wake(&poller->wakers);
 }
 
+/* The same for work that others wait for, such as a burst held back: within 2 ms. */
+static inline void progress_remind(struct usnic_domain *domain)
+{
+	watchdog_urge(&domain->poller.watchdog);
+	progress_remind_later(domain);
+}
+
 /* An engine that is polled has read the clock anyway: spare the helper its next wake-up. */
 static inline void progress_note_time(struct usnic_domain *domain, uint64_t now)
 {
 	struct poller *poller = &domain->poller;
 
 	if (unlikely(watchdog_is_near(&poller->watchdog, now))) {
-		watchdog_wind(&poller->watchdog, now);
+		watchdog_push_back(&poller->watchdog, now);
 		atomic_store_explicit(&poller->sweep_due, true, memory_order_relaxed);
 	}
 }

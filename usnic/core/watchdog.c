@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "usnic/log.h"
+#include "usnic/util/clock.h"
 
 int watchdog_open(struct watchdog *watchdog)
 {
@@ -24,12 +25,42 @@ void watchdog_close(struct watchdog *watchdog)
 	close(watchdog->fd);
 }
 
-void watchdog_wind(struct watchdog *watchdog, uint64_t now)
+static void expire_at(struct watchdog *watchdog, uint64_t expiry)
 {
-	uint64_t expiry = now + WATCHDOG_PERIOD;
 	const struct itimerspec timer = { .it_value = { (time_t)(expiry / SEC),
 							(long)(expiry % SEC) } };
 
 	atomic_store_explicit(&watchdog->expiry, expiry, memory_order_relaxed);
 	timerfd_settime(watchdog->fd, TFD_TIMER_ABSTIME, &timer, NULL);
+}
+
+void watchdog_start(struct watchdog *watchdog)
+{
+	uint64_t now = clock_now();
+
+	atomic_store_explicit(&watchdog->calm_since, now, memory_order_relaxed);
+	expire_at(watchdog, now + WATCHDOG_PERIOD);
+}
+
+void watchdog_push_back(struct watchdog *watchdog, uint64_t now)
+{
+	if (watchdog->is_urgent)
+		atomic_store_explicit(&watchdog->calm_since, now, memory_order_relaxed);
+
+	uint64_t since = atomic_load_explicit(&watchdog->calm_since, memory_order_relaxed);
+	/* The helper is then never later than half the time that the application spent polling. */
+	uint64_t period = MIN((now - MIN(since, now)) / 2, WATCHDOG_LONGEST);
+
+	watchdog->is_urgent = false;
+	watchdog->is_distant = period > WATCHDOG_PERIOD;
+	expire_at(watchdog, now + MAX(period, WATCHDOG_PERIOD));
+}
+
+void watchdog_pull_in(struct watchdog *watchdog)
+{
+	uint64_t expiry = clock_now() + WATCHDOG_PERIOD;
+
+	watchdog->is_distant = false;
+	if (expiry < atomic_load_explicit(&watchdog->expiry, memory_order_relaxed))
+		expire_at(watchdog, expiry);
 }

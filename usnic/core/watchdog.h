@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The timer that the helper naps on. An application that keeps polling pushes it back: one
- * system call in a millisecond, where waking the helper would take its core for many times as long.
+ * The timer that the helper naps on. An application that keeps polling pushes it back, which
+ * costs less than waking the helper on its core. Even that costs a virtual machine tens of
+ * microseconds if no other timer comes sooner, so a long run of polls pushes it further:
+ * until there is work that cannot wait.
  */
 #ifndef USNIC_CORE_WATCHDOG_H
 #define USNIC_CORE_WATCHDOG_H
@@ -14,19 +16,36 @@
 
 /* This, a retry of the guard and the wake-up fit the 2 ms that progress_remind() promises. */
 #define WATCHDOG_PERIOD (1400 * USEC)
+#define WATCHDOG_LONGEST (10 * MSEC)
 #define WATCHDOG_MARGIN (200 * USEC)
 
+/* The helper uses @expiry and @calm_since without the guard; a race only costs it a wake-up. */
 struct watchdog {
-	_Atomic uint64_t expiry; /* 0 unless the helper naps on it */
-	int fd;			 /* readable from the expiry on */
+	_Atomic uint64_t expiry;     /* 0 unless the helper naps on it */
+	_Atomic uint64_t calm_since; /* no urgent work, and no pause in the polls */
+	bool is_urgent;		     /* since it was last pushed back */
+	bool is_distant;	     /* by more than a period */
+	int fd;			     /* readable from the expiry on */
 };
 
 /* Logs its error. */
 int watchdog_open(struct watchdog *watchdog);
 void watchdog_close(struct watchdog *watchdog);
 
-/* Expire one period after @now. Any thread may call it; a race only moves that a moment. */
-void watchdog_wind(struct watchdog *watchdog, uint64_t now);
+/* For the helper: expire one period from now. */
+void watchdog_start(struct watchdog *watchdog);
+
+/* These need the guard. */
+void watchdog_push_back(struct watchdog *watchdog, uint64_t now);
+void watchdog_pull_in(struct watchdog *watchdog);
+
+/* There is work for the helper to do within a period, if no poll does it. */
+static inline void watchdog_urge(struct watchdog *watchdog)
+{
+	watchdog->is_urgent = true;
+	if (unlikely(watchdog->is_distant))
+		watchdog_pull_in(watchdog);
+}
 
 static inline void watchdog_stop(struct watchdog *watchdog)
 {

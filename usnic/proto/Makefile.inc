@@ -30,4 +30,6 @@ libusnic_internal_la_SOURCES += \
 	usnic/proto/target.c \
 	usnic/proto/target.h \
 	usnic/proto/transport.c \
-	usnic/proto/transport.h
+	usnic/proto/transport.h \
+	usnic/proto/withheld.c \
+	usnic/proto/withheld.h

@@ -62,6 +62,13 @@
 	case FI_MSWAP:                \
 		return (TYPE)((y & c) | (x & ~c));
 
+/* A failed comparison must not undo what the owner stores meanwhile, as to release a lock. */
+static inline void store_if_changed(void *target, const void *old, const void *result, size_t size)
+{
+	if (memcmp(old, result, size) != 0)
+		memcpy(target, result, size);
+}
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): CASES is a list of case labels */
 #define DEFINE_APPLY(name, TYPE, CASES)                                     \
 	static TYPE combine_##name(unsigned int op, TYPE x, TYPE y, TYPE c) \
@@ -91,14 +98,15 @@
 				 const char *compare, size_t count)                  \
 	{                                                                            \
 		for (size_t at = 0; at < count * sizeof(TYPE); at += sizeof(TYPE)) { \
-			TYPE x, y, c = 0;                                            \
+			TYPE x, y, c = 0, result;                                    \
                                                                                      \
 			memcpy(&x, target + at, sizeof(x));                          \
 			memcpy(&y, operand + at, sizeof(y));                         \
 			if (compare)                                                 \
 				memcpy(&c, compare + at, sizeof(c));                 \
-			x = combine_##name(op, x, y, c);                             \
-			memcpy(target + at, &x, sizeof(x));                          \
+			memcpy(&result, &x, sizeof(x)); /* padding included */       \
+			result = combine_##name(op, x, y, c);                        \
+			store_if_changed(target + at, &x, &result, sizeof(x));       \
 		}                                                                    \
 	}
 /* NOLINTEND(bugprone-macro-parentheses) */

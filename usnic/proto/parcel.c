@@ -176,3 +176,14 @@ void peer_tell(struct peer *peer, const struct frame *frame, const void *payload
 	if (peer->state != PEER_CLOSED && !parcel_copy(peer, frame, &iov, 1, NULL))
 		peer_abort(peer, "out of memory");
 }
+
+void peer_tell_done(struct peer *peer, uint64_t id, enum frame_status status)
+{
+	struct frame frame;
+
+	frame_start(&frame, FRAME_DONE, 0);
+	frame_add(&frame, id);
+	frame_add(&frame, status);
+	peer_tell(peer, &frame, NULL);
+	peer_push(peer);
+}

@@ -37,6 +37,9 @@ void shipment_blank(struct shipment *shipment, struct peer *peer);
  */
 void peer_tell(struct peer *peer, const struct frame *frame, const void *payload);
 
+/* Answer request @id with a DONE frame, and push that. */
+void peer_tell_done(struct peer *peer, uint64_t id, enum frame_status status);
+
 /* End the connection at once, logging @reason if it is not NULL. Its operations fail soon. */
 void peer_abort(struct peer *peer, const char *reason);
 

@@ -11,6 +11,7 @@
 #include "usnic/proto/recv.h"
 #include "usnic/proto/send.h"
 #include "usnic/proto/stored.h"
+#include "usnic/proto/withheld.h"
 #include "usnic/util/clock.h"
 
 /* With nothing left to deliver, a peer's goodbye is worth only a short wait. */
@@ -87,6 +88,8 @@ static void peer_ending(struct link_conn *conn, enum link_end why)
 	peer->ending = true;
 	peer->end = (uint8_t)why;
 	peer->lost_copies |= conn->lost;
+	/* What a closing endpoint still has queued was injected, and gets no error entry. */
+	peer->lost_copies |= peer->ep->closing && !STAILQ_EMPTY(&peer->backlog);
 }
 
 static void promote_spare(struct proto_ep *ep, link_addr addr)
@@ -111,6 +114,7 @@ static void peer_ended(struct link_conn *conn)
 	}
 	parser_peer_ended(peer);
 	tx_peer_ended(peer);
+	withheld_peer_ended(peer);
 	credit_leave(peer);
 	rx_peer_ended(peer);
 	table_remove(&ep->peers, &peer->node);
@@ -137,6 +141,7 @@ int proto_ep_init(struct proto_ep *ep, const struct proto_hooks *hooks)
 		return -FI_ENOMEM;
 	ep->hooks = hooks;
 	table_init(&ep->peers);
+	TAILQ_INIT(&ep->withheld);
 	table_init(&ep->lost);
 	table_init(&ep->waiting);
 	rx_queue_init(&ep->own_rx, ep->arena, domain->settings.unexpected_limit);

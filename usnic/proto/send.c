@@ -470,19 +470,22 @@ bool tx_cancel(struct peer *peer, void *context)
 
 void tx_drain(struct peer *peer)
 {
-	/* One turn of the queue keeps the order of those that stay. */
-	struct tx_op *first_kept = NULL;
+	STAILQ_HEAD(, tx_op) doomed = STAILQ_HEAD_INITIALIZER(doomed);
+	STAILQ_HEAD(, tx_op) kept = STAILQ_HEAD_INITIALIZER(kept);
 	struct tx_op *op;
 
-	while ((op = STAILQ_FIRST(&peer->backlog)) && op != first_kept) {
-		if (op->request.flags & FI_INJECT) {
-			STAILQ_REMOVE_HEAD(&peer->backlog, queued);
-			STAILQ_INSERT_TAIL(&peer->backlog, op, queued);
-			first_kept = first_kept ? first_kept : op;
-		} else {
-			dequeue(peer, op);
-			op_complete(op, cancelled);
-		}
+	/* Injected operations stay, and so does all before them, or they would overtake it. */
+	while ((op = STAILQ_FIRST(&peer->backlog))) {
+		STAILQ_REMOVE_HEAD(&peer->backlog, queued);
+		STAILQ_INSERT_TAIL(&doomed, op, queued);
+		if (op->request.flags & FI_INJECT)
+			STAILQ_CONCAT(&kept, &doomed);
+	}
+	STAILQ_CONCAT(&peer->backlog, &kept);
+	while ((op = STAILQ_FIRST(&doomed))) {
+		STAILQ_REMOVE_HEAD(&doomed, queued);
+		count_queued(peer, -1);
+		op_complete(op, cancelled);
 	}
 	peer->held = false;
 	if (peer->state != PEER_CLOSED)

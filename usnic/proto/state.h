@@ -6,6 +6,7 @@
 #ifndef USNIC_PROTO_STATE_H
 #define USNIC_PROTO_STATE_H
 
+#include "usnic/core/cq.h"
 #include "usnic/core/endpoint.h"
 #include "usnic/proto/arena.h"
 #include "usnic/proto/match.h"
@@ -126,7 +127,9 @@ struct proto_ep {
 	bool disconnected;  /* a MSG endpoint whose connection, or attempt at one, is over */
 	bool has_loss_slot; /* one is reserved in the transmit CQ, to report lost messages */
 	bool closing;	    /* fi_close() is under way: report nothing */
-	LIST_ENTRY(proto_ep) sharing; /* among the users of a shared receive context */
+	LIST_ENTRY(proto_ep) sharing;	 /* among the users of a shared receive context */
+	TAILQ_HEAD(, withheld) withheld; /* answers; while there are any, @relief is listed */
+	struct cq_relief relief;
 	struct proto_stats stats;
 	struct rx_queue own_rx;
 };

@@ -7,6 +7,7 @@
 #include "usnic/core/mr.h"
 #include "usnic/proto/arithmetic.h"
 #include "usnic/proto/parcel.h"
+#include "usnic/proto/withheld.h"
 #include "usnic/util/iov.h"
 
 struct grant {
@@ -158,18 +159,27 @@ static void access_end(struct access *access, bool served)
 	arena_put(ep->arena, access, sizeof(*access));
 }
 
+static bool must_hold_back(const struct access *access)
+{
+	const struct usnic_cq *cq = access->peer->ep->base.rx.cq;
+
+	return access->has_data && cq && cq_is_crowded(cq);
+}
+
 /* Answer with the request's status, unless the connection is over. */
 static void access_finish(struct access *access, bool connected)
 {
 	struct peer *peer = access->peer;
-	struct frame frame;
+	uint64_t id = access->id;
+	enum frame_status status = access->status;
+	bool served = connected && status == STATUS_OK;
+	bool holds_back = served && must_hold_back(access);
 
-	frame_start(&frame, FRAME_DONE, 0);
-	frame_add(&frame, access->id);
-	frame_add(&frame, access->status);
-	access_end(access, connected && access->status == STATUS_OK);
-	peer_tell(peer, &frame, NULL);
-	peer_push(peer);
+	access_end(access, served);
+	if (unlikely(holds_back))
+		withheld_add(peer, id);
+	else
+		peer_tell_done(peer, id, status);
 }
 
 static size_t write_room(struct sink *sink, void **place)
@@ -202,11 +212,11 @@ bool target_write(struct peer *peer, const struct frame *frame)
 }
 
 /* Answer with a copy of the ranges as they are now. */
-static bool send_snapshot(struct access *access)
+static bool send_snapshot(struct access *access, bool final)
 {
 	struct frame frame;
 
-	frame_start(&frame, FRAME_RESULT | FRAME_FINAL, access->length);
+	frame_start(&frame, FRAME_RESULT | (final ? FRAME_FINAL : 0), access->length);
 	frame_add(&frame, access->id);
 	if (parcel_copy(access->peer, &frame, access->iov, access->count, NULL))
 		return true;
@@ -247,7 +257,7 @@ bool target_read(struct peer *peer, const struct frame *frame)
 	if (access->status)
 		access_finish(access, true);
 	else if (access->length <= PARCEL_COPY_MAX)
-		access_end(access, send_snapshot(access));
+		access_end(access, send_snapshot(access, true));
 	else
 		send_in_place(access);
 	peer_push(peer);
@@ -283,12 +293,15 @@ static void atomic_finish(struct sink *sink, struct peer *peer, bool whole)
 	} else if (access->form == ATOMIC_PLAIN) {
 		apply(access);
 		access_finish(access, true);
-	} else if (send_snapshot(access)) {
+	} else if (!send_snapshot(access, !must_hold_back(access))) {
+		access_end(access, false);
+	} else if (must_hold_back(access)) {
+		apply(access);
+		access_finish(access, true);
+	} else {
 		apply(access);
 		access_end(access, true);
 		peer_push(peer);
-	} else {
-		access_end(access, false);
 	}
 }
 

@@ -68,12 +68,15 @@ static void wants_poll(void *owner)
 	progress_remind(transport->domain);
 }
 
-static void wants_run(void *owner)
+static void wants_run(void *owner, bool urgent)
 {
 	struct transport *transport = owner;
 
 	transport->network_skips = 0;
-	wants_poll(transport);
+	if (urgent)
+		progress_remind(transport->domain);
+	else
+		progress_remind_later(transport->domain);
 }
 
 static bool accept_conn(void *owner, struct link_conn *conn, link_addr from, uint64_t channel)

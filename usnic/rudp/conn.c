@@ -29,10 +29,15 @@ void rudp_conn_doom(struct conn *conn, enum link_end why)
 	rudp_conn_make_ready(conn);
 }
 
-static void ask_for_run(struct rudp *rudp)
+static void ask_for_run(struct rudp *rudp, bool urgent)
 {
 	if (!rudp->polling)
-		rudp->config.io->wants_run(rudp->config.owner);
+		rudp->config.io->wants_run(rudp->config.owner, urgent);
+}
+
+static bool is_in_burst(const struct conn *conn)
+{
+	return conn->pushed_in_poll == conn->rudp->polls;
 }
 
 static inline void note_unsent(struct conn *conn, struct link_msg *msg)
@@ -41,7 +46,7 @@ static inline void note_unsent(struct conn *conn, struct link_msg *msg)
 		conn->flight->unsent = msg;
 	if (!conn->ready) {
 		rudp_conn_make_ready(conn);
-		ask_for_run(conn->rudp);
+		ask_for_run(conn->rudp, is_in_burst(conn));
 	}
 }
 
@@ -92,7 +97,7 @@ static __attribute__((noinline)) void push_now(struct conn *conn, bool in_burst)
 	if (!rudp_transmit(conn, in_burst) && !conn->doomed)
 		leave_ready(conn);
 	if (conn->ready || rudp_timer_next(rudp) < timer)
-		ask_for_run(rudp);
+		ask_for_run(rudp, conn->ready);
 }
 
 /* Cheap, and true for most of a burst. Whatever made @conn ready has asked for a run. */
@@ -115,7 +120,7 @@ static void op_push(struct link_conn *link)
 	if (rudp->polling || !conn->ready || conn->doomed || conn->closing)
 		return;
 
-	bool in_burst = conn->pushed_in_poll == rudp->polls;
+	bool in_burst = is_in_burst(conn);
 
 	if (!in_burst || !is_far_from_a_batch(conn))
 		push_now(conn, in_burst);
@@ -129,7 +134,7 @@ static void op_close(struct link_conn *link, bool abort)
 	if (abort)
 		rudp_conn_doom(conn, LINK_BROKEN);
 	rudp_conn_make_ready(conn);
-	ask_for_run(conn->rudp);
+	ask_for_run(conn->rudp, true);
 }
 
 /* No withdraw(): a message's bytes are read through its iov at each sending. */

@@ -241,9 +241,14 @@ void rudp_schedule_ack(struct conn *conn, uint8_t flags)
 	if (rudp_credit_used(conn, more))
 		conn->report_now = true;
 	/* While more keeps coming, the use of credit paces the ACKs and the delay starts anew. */
-	if (flags & WIRE_ACK_SOON)
+	if (flags & WIRE_ACK_SOON) {
+		/* An application that does not reply may be about to compute, while the sender
+		 * waits. */
+		conn->report_now |= !conn->replies;
+		conn->rudp->prompted = conn;
 		ack_soon(conn);
-	else if (conn->ack_at == NEVER || (more && conn->ack_at > now))
+	} else if (conn->ack_at == NEVER || (more && conn->ack_at > now)) {
 		conn->ack_at = now + RUDP_ACK_DELAY;
+	}
 	rudp_timer_need(conn, conn->ack_at);
 }

@@ -73,7 +73,7 @@ struct link_conn *rudp_connect(struct rudp *rudp, link_addr to, uint64_t channel
 		return NULL;
 	conn->link.user = user;
 	rudp_handshake_start(conn);
-	rudp->config.io->wants_run(rudp->config.owner);
+	rudp->config.io->wants_run(rudp->config.owner, true);
 	return &conn->link;
 }
 
@@ -89,8 +89,10 @@ static void fire_timer(struct conn *conn)
 		rudp_expire_overtaken(conn);
 		rudp_conn_make_ready(conn);
 	}
-	if (conn->ack_at <= now)
+	if (conn->ack_at <= now) {
+		conn->replies = false;
 		rudp_output_ack(conn);
+	}
 	if (conn->probe_at <= now)
 		rudp_probe(conn);
 	rudp_timer_need(conn, MIN(conn->ack_at, conn->probe_at));
@@ -118,6 +120,7 @@ void rudp_run(struct rudp *rudp, uint64_t now)
 	rudp_set_time(rudp, now);
 	now = rudp->now;
 	rudp->polls++;
+	rudp->prompted = NULL;
 	if (unlikely(rudp_deadline(rudp) <= now))
 		run_due_work(rudp);
 	rudp->last_run = now;

@@ -36,8 +36,11 @@ struct rudp_io {
 	uint32_t (*path_payload)(void *owner, link_addr to);
 	/* The time, for link_ops.push; every other call is given it. */
 	uint64_t (*now)(void *owner);
-	/* A link operation has left work for rudp_run(): the deadline may be earlier. */
-	void (*wants_run)(void *owner);
+	/*
+	 * A link operation has left work for rudp_run(): the deadline may be earlier.
+	 * It is @urgent if something could have left already, and only waits for company.
+	 */
+	void (*wants_run)(void *owner, bool urgent);
 };
 
 struct rudp_config {

@@ -175,6 +175,7 @@ static bool send_new(struct conn *conn, uint32_t count, uint32_t bytes, uint64_t
 		return survive(conn, ret);
 	}
 	TAILQ_INSERT_TAIL(&flight->runs, run, entry);
+	conn->replies |= conn->rudp->prompted == conn;
 	conn->send_next += count;
 	flight->sent_offset += bytes;
 	flight->unsent = bytes < waiting ? rudp_msg_at(flight->unsent, flight->sent_offset) : NULL;

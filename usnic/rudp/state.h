@@ -154,6 +154,7 @@ struct conn {
 	bool saw_duplicate : 1;
 	bool resent_lately : 1;
 	bool slow_start : 1;
+	bool replies : 1; /* to WIRE_ACK_SOON, the application last answered at once */
 };
 
 TAILQ_HEAD(conn_list, conn);
@@ -163,7 +164,8 @@ struct rudp {
 	uint64_t last_run;
 	uint64_t sweep_at;
 	uint32_t polls;
-	bool polling; /* upcalls may be running, so pushes are gathered */
+	bool polling;		     /* upcalls may be running, so pushes are gathered */
+	const struct conn *prompted; /* by WIRE_ACK_SOON in this poll; only compared */
 	struct conn_list ready;
 	size_t ready_count;
 	struct conn **timers; /* a binary heap by timer_at, with room for every connection */

@@ -336,6 +336,20 @@ static void retrying_a_send_serves_the_other_endpoints_of_its_domain(void **stat
 	}
 }
 
+/* The first credit covers two of these, so the rest are still queued at the close. */
+static void closing_leaves_no_gap_before_an_injected_message(void **state)
+{
+	struct node *sender = node_open_without_helper((struct node_options){ 0 });
+	struct node *node = node_open();
+
+	node_learn(sender, &node->name);
+	for (uint64_t tag = 0; tag < 10; tag++)
+		send_to(sender, PEER, 1000, tag, tag == 8 ? FI_INJECT : 0);
+	node_close(sender);
+	for (uint64_t tag = 0; tag <= 8; tag++)
+		await_message(node, receive_from(node, ANY, 1000, 0, ANY_TAG), 1000, tag);
+}
+
 static void a_restarted_peer_is_a_new_peer(void **state)
 {
 	for (int we_speak_first = 0; we_speak_first <= 1; we_speak_first++) {
@@ -528,6 +542,7 @@ int main(int argc, char **argv)
 		fixture_test(a_receive_from_a_peer_already_dead_fails_too),
 		fixture_test(a_brief_lack_of_descriptors_loses_nothing),
 		fixture_test(retrying_a_send_serves_the_other_endpoints_of_its_domain),
+		fixture_test(closing_leaves_no_gap_before_an_injected_message),
 		fixture_test(a_restarted_peer_is_a_new_peer),
 		fixture_test(a_peer_that_closes_fails_what_it_had_not_taken),
 		fixture_test(injected_and_completed_sends_outlive_a_close_and_others_do_not),
