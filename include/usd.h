@@ -171,6 +171,8 @@ struct usd_queue_info {
 	uint32_t recv_capacity; /* full-sized datagrams that can wait unread without loss */
 	uint32_t recv_posts;	/* descriptors that posted receives can always take */
 	bool recv_is_syscall;	/* an idle usd_recv() enters the kernel */
+	bool prefers_one_piece; /* joining a batch's pieces costs less than sending them as they are
+				 */
 	bool can_post;		/* the zero-copy calls below work on it */
 };
 

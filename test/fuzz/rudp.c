@@ -97,6 +97,7 @@ static void start(struct side *side)
 		.secret = { life, side == sides },
 		.max_payload = payloads[choice & 3],
 		.max_segments = choice & 4 ? 1 : 64,
+		.joins_batches = choice & 8,
 		.recv_capacity = capacities[choice >> 3 & 3],
 		.peer_timeout = 2 * SEC,
 	};

@@ -122,6 +122,7 @@ static void draw_world(uint64_t seed, size_t nodes)
 
 		node->config.max_payload = PICK(548, 1472, 1472, 1472, 8972, 8972, 65507);
 		node->config.max_segments = PICK(1, 8, 64, 128);
+		node->config.joins_batches = node->config.max_segments == 64;
 		node->config.recv_capacity = PICK(64, SMALL_BUFFER, 3600);
 		node->input_cost = PICK(0, 250, 2000);
 		node_start(node, sim_chance(500));

@@ -16,3 +16,7 @@ test_shm_stream_test_LDADD = $(shm_test_libs)
 check_PROGRAMS += $(shm_tests)
 TESTS += $(shm_tests)
 EXTRA_DIST += docs/shared-memory.md
+
+check_PROGRAMS += test/shm/choice_test
+TESTS += test/shm/choice_test
+test_shm_choice_test_LDADD = libusnic-internal.la $(CMOCKA_LIBS)

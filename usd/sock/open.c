@@ -123,6 +123,7 @@ static int describe_queue(struct sock_queue *queue)
 	info->max_segments = USD_SOCK_MAX_SEGMENTS;
 	info->recv_capacity = datagrams_that_fit((uint32_t)buffer, attrs->max_payload);
 	info->recv_is_syscall = true;
+	info->prefers_one_piece = true;
 	usd_debug("%s: socket with GSO %s, GRO %s and a receive buffer of %d bytes", attrs->name,
 		  queue->has_gso ? "on" : "off", queue->has_gro ? "on" : "off", buffer);
 	return 0;

@@ -8,6 +8,7 @@
 #include "usnic/proto/recv.h"
 #include "usnic/proto/send.h"
 #include "usnic/proto/target.h"
+#include "usnic/util/prefetch.h"
 
 #define LABELS (FRAME_TAGGED | FRAME_HAS_DATA)
 #define RANGES_WORDS (USNIC_RMA_IOV_LIMIT * FRAME_RANGE_WORDS)
@@ -135,8 +136,10 @@ static inline size_t take_payload(struct peer *peer, const char *data, size_t le
 		size_t room = data ? sink->ops->room(sink, &place) : 0;
 		size_t part = room ? MIN(room, length - done) : length - done;
 
-		if (room)
+		if (room) {
+			prefetch_ahead(place, part, MIN(room, peer->remaining));
 			memcpy(place, data + done, part);
+		}
 		sink->offset += part;
 		done += part;
 	}

@@ -233,6 +233,7 @@ static int create_rudp(struct transport *transport, const uint8_t *job_key)
 		.max_payload = queue->max_payload,
 		.max_segments = queue->max_segments,
 		.recv_capacity = queue->recv_capacity,
+		.joins_batches = queue->prefers_one_piece,
 		.peer_timeout = transport->domain->settings.peer_timeout,
 	};
 

@@ -9,8 +9,7 @@ struct arrival {
 	struct rudp *rudp;
 	link_addr from;
 	struct conn *conn;
-	uint32_t ack;
-	uint16_t credit;
+	uint64_t ack_and_credit;
 	uint8_t data_flags;
 	bool has_data;
 	bool reset_sent;
@@ -102,15 +101,17 @@ static void take_conn_packet(struct arrival *arrival, const struct wire_header *
 	/* Only a peer that has taken our OPEN sends such packets to this id. */
 	if (unlikely(conn->state == CONN_OPENING))
 		rudp_handshake_finish(conn);
-	if (first || header->type != WIRE_DATA || header->ack != arrival->ack ||
-	    header->credit != arrival->credit) {
+
+	/* From the packet: a wide load of *header would wait for the last payload's stores. */
+	uint64_t ack_and_credit = wire_get64(packet + WIRE_AT_ACK) >> 16;
+
+	if (first || header->type != WIRE_DATA || ack_and_credit != arrival->ack_and_credit) {
 		if (unlikely(!rudp_take_ack(conn, header, packet))) {
 			rudp->stats.dropped_malformed++;
 			return;
 		}
 		arrival->conn = conn;
-		arrival->ack = header->ack;
-		arrival->credit = header->credit;
+		arrival->ack_and_credit = ack_and_credit;
 	}
 	if (unlikely(header->flags & WIRE_CLOSING)) {
 		conn->peer_closing = true;

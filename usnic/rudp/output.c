@@ -3,8 +3,9 @@
 #include <errno.h>
 
 #include "usnic/rudp/internal.h"
+#include "usnic/util/prefetch.h"
 
-/* Below these sizes a copy costs less than another iovec does in the kernel. */
+/* Below these sizes a copy costs less than another iovec does. */
 #define COPY_PIECE_BELOW 256
 #define COPY_BATCH_BELOW 2048
 
@@ -128,7 +129,9 @@ static struct builder start_batch(struct rudp *rudp, struct link_msg *msg, uint6
 	struct builder builder = {
 		.rudp = rudp,
 		.stage_end = rudp->stage,
-		.copy_below = bytes < COPY_BATCH_BELOW ? SIZE_MAX : COPY_PIECE_BELOW,
+		.copy_below = bytes < COPY_BATCH_BELOW || rudp->config.joins_batches ?
+				      SIZE_MAX :
+				      COPY_PIECE_BELOW,
 		.msg = rudp_msg_at(msg, offset),
 	};
 
@@ -166,6 +169,7 @@ static inline uint8_t add_stream(struct builder *builder, size_t length)
 
 		/* The last iovec is kept for the stage, which has room for everything. */
 		if (piece < builder->copy_below || builder->iov_count + 2 > RUDP_BATCH_IOVS) {
+			prefetch_ahead(bytes, piece, from->iov_len - builder->msg_iov_offset);
 			memcpy(stage(builder, piece), bytes, piece);
 		} else {
 			builder->rudp->iov[builder->iov_count++] = (struct iovec){ bytes, piece };

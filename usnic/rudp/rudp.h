@@ -53,6 +53,7 @@ struct rudp_config {
 	uint32_t max_payload;		  /* of one datagram, either way */
 	uint32_t max_segments;		  /* in one batch */
 	uint32_t recv_capacity;		  /* full datagrams that can wait unread, in all */
+	bool joins_batches;		  /* into one iovec */
 	uint64_t peer_timeout;
 };
 

@@ -138,10 +138,15 @@ static uint32_t admit(struct conn *conn, uint32_t wanted)
 }
 
 /* Ask for an ACK four times a window, which the peer cannot see. */
-static bool should_prompt(const struct conn *conn, uint32_t count)
+static bool should_prompt(const struct conn *conn, uint32_t count, uint64_t waiting)
 {
 	uint32_t window = effective_window(conn);
+	uint64_t room = MIN(congestion_room(conn), credit_room(conn));
 
+	/* No need while all fits, up to an end that asks for one itself. */
+	if (conn->last_msg->flags & LINK_CONFIRM &&
+	    waiting <= room * (conn->datagram_size - WIRE_HEADER_SIZE))
+		return false;
 	return conn->flight->unprompted + count >= MIN(window, MAX(window / 4, 2));
 }
 
@@ -166,7 +171,7 @@ static bool send_new(struct conn *conn, uint32_t count, uint32_t bytes, uint64_t
 		.packet_bytes = conn->datagram_size - WIRE_HEADER_SIZE,
 	};
 
-	bool prompt = should_prompt(conn, count);
+	bool prompt = should_prompt(conn, count, waiting);
 	int ret = rudp_output_run(conn, run, bytes < waiting ? WIRE_MORE : 0,
 				  prompt ? WIRE_ACK_SOON : 0);
 

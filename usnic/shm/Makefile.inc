@@ -1,5 +1,6 @@
 libusnic_internal_la_SOURCES += \
 	usnic/shm/attention.c \
+	usnic/shm/choice.c usnic/shm/choice.h \
 	usnic/shm/conn.c \
 	usnic/shm/door.c \
 	usnic/shm/handshake.c usnic/shm/handshake.h \

@@ -8,6 +8,7 @@
 
 #include "usnic/log.h"
 #include "usnic/shm/state.h"
+#include "usnic/util/clock.h"
 
 /* After this much, other peers and the network get a turn. */
 #define FAIR_SHARE (512 * KIB)
@@ -21,6 +22,7 @@ void shm_rx_choose_pull(struct shm_conn *conn)
 	if (pid <= 0 || prctl(PR_GET_SECCOMP) > 0)
 		return;
 	conn->pull_from = pid;
+	choice_init(&conn->choice);
 	atomic_store_explicit(&conn->peer.ring->can_pull, 1, memory_order_relaxed);
 }
 
@@ -98,6 +100,27 @@ static void pull(struct shm_conn *conn, const struct shm_record *record)
 	atomic_store_explicit(&conn->peer.ring->pulled, done, memory_order_relaxed);
 }
 
+/* An offer, or a whole block: what tells which of the two is faster. */
+static __attribute__((noinline)) void take_bulk(struct shm_conn *conn,
+						const struct shm_record *record)
+{
+	struct copy_choice *choice = &conn->choice;
+	bool is_offer = record->type == SHM_OFFER;
+	bool was_pulling = choice->pulls;
+	uint64_t start = choice_wants_time(choice, is_offer) ? clock_now() : 0;
+
+	if (is_offer)
+		pull(conn, record);
+	else
+		conn->shm->config.upcalls->receive(&conn->link, record->data, record->length);
+	if (!conn->pull_from)
+		return;
+	choice_note(choice, is_offer, record->length, start ? clock_now() - start : 0);
+	if (choice->pulls != was_pulling)
+		atomic_store_explicit(&conn->peer.ring->can_pull, choice->pulls,
+				      memory_order_relaxed);
+}
+
 bool shm_rx_drain(struct shm_conn *conn, bool all)
 {
 	struct shm_ring *ring = conn->peer.ring;
@@ -120,10 +143,10 @@ bool shm_rx_drain(struct shm_conn *conn, bool all)
 			shm_conn_set_busy(conn);
 			break;
 		}
-		if (likely(record.type != SHM_OFFER))
+		if (likely(record.type != SHM_OFFER && record.length < SHM_BLOCK_SIZE))
 			conn->shm->config.upcalls->receive(&conn->link, record.data, record.length);
 		else
-			pull(conn, &record);
+			take_bulk(conn, &record);
 		/* A record that made the message layer abort was not taken. */
 		if (unlikely(conn->state == SHM_ABORTED))
 			break;

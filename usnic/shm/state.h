@@ -9,6 +9,7 @@
 
 #include <sys/queue.h>
 
+#include "usnic/shm/choice.h"
 #include "usnic/shm/handshake.h"
 #include "usnic/util/table.h"
 
@@ -62,7 +63,8 @@ struct shm_conn {
 	int fd;
 	/* The socket that carried the peer's: the same, unless both sides opened at once. */
 	int wake_fd;
-	pid_t pull_from;     /* 0 if we do not pull */
+	pid_t pull_from; /* 0 if we cannot pull */
+	struct copy_choice choice;
 	uint64_t give_up_at; /* on reading its hello; 0 until that has failed */
 	uint64_t token;
 	uint32_t bell;

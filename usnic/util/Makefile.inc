@@ -3,4 +3,4 @@ libusnic_internal_la_SOURCES += \
 	usnic/util/clock.h \
 	usnic/util/iov.h \
 	usnic/util/pool.c usnic/util/pool.h \
-	usnic/util/table.c usnic/util/table.h
+	usnic/util/prefetch.h usnic/util/table.c usnic/util/table.h
