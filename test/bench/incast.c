@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Every other rank streams to rank 0. Ranks may outnumber cores, so they nap when idle. */
+/* Every other rank streams to rank 0. They share a processor, so their polls block. */
 #include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,6 @@
 #include "test/bench/payload.h"
 
 #define WINDOW 16
-#define NAP_NS 50000
 
 struct sender {
 	size_t arrived; /* of the present window */
@@ -24,15 +23,6 @@ static struct {
 
 static const uint8_t answers[] = { 0, PAYLOAD_LAST };
 
-static void poll_or_nap(const struct transport *net)
-{
-	size_t before = tally.sends + tally.recvs;
-
-	net->poll();
-	if (tally.sends + tally.recvs == before)
-		sleep_ns(NAP_NS);
-}
-
 static void run_source(const struct transport *net, size_t size)
 {
 	uint8_t *messages = allocate(size * WINDOW);
@@ -46,7 +36,7 @@ static void run_source(const struct transport *net, size_t size)
 			net->send(0, messages + i * size, size, options.rank);
 		}
 		while (tally.sends < WINDOW || !tally.recvs)
-			poll_or_nap(net);
+			net->poll();
 		tally = (struct tally){ 0 };
 	}
 	free(messages);
@@ -77,7 +67,7 @@ static size_t serve(const struct transport *net, bool stop)
 {
 	size_t answered = 0;
 
-	poll_or_nap(net);
+	net->poll();
 	for (int rank = 1; rank < options.ranks; rank++) {
 		struct sender *sender = &sink.senders[rank];
 

@@ -48,7 +48,7 @@ STREAM_SWEEP = Course("stream", tuple(1 << n for n in range(2, 21, 3)), 40)
 LOSSY_STREAM = replace(STREAM_1M, network=LOSS, milliseconds=700)
 LOSSY_LATENCY = replace(LATENCY, network=LOSS, milliseconds=1000)
 UNLOSSY_STREAM = replace(STREAM_1M, network=("--loss=0",))
-INCAST = Course("incast", (32 * KIB,), 1500, ("--hosts=16", "--rate=1gbit"), tuple(range(1, 17)))
+INCAST = Course("incast", (32 * KIB,), 2500, ("--hosts=16", "--rate=1gbit"), tuple(range(1, 17)))
 NETPIPE = Course("netpipe")
 HPCC = Course("hpcc")
 
