@@ -1,4 +1,6 @@
 libusnic_internal_la_SOURCES += \
+	usnic/proto/answer.c \
+	usnic/proto/answer.h \
 	usnic/proto/arena.c \
 	usnic/proto/arena.h \
 	usnic/proto/arithmetic.c \
@@ -31,5 +33,6 @@ libusnic_internal_la_SOURCES += \
 	usnic/proto/target.h \
 	usnic/proto/transport.c \
 	usnic/proto/transport.h \
+	usnic/proto/tx_op.h \
 	usnic/proto/withheld.c \
 	usnic/proto/withheld.h

@@ -3,10 +3,10 @@
 
 #include <string.h>
 
+#include "usnic/proto/answer.h"
 #include "usnic/proto/credit.h"
 #include "usnic/proto/parcel.h"
 #include "usnic/proto/recv.h"
-#include "usnic/proto/send.h"
 #include "usnic/proto/target.h"
 #include "usnic/util/prefetch.h"
 

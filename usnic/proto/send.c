@@ -4,34 +4,13 @@
 #include "usnic/core/cntr.h"
 #include "usnic/proto/credit.h"
 #include "usnic/proto/parcel.h"
+#include "usnic/proto/tx_op.h"
 #include "usnic/util/iov.h"
-
-#define NEEDS_CONFIRMATION (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
 
 static const struct failure success;
 static const struct failure cancelled = { FI_ECANCELED, "cancelled before it was sent" };
 
-/* An operation that could not finish during its call. */
-struct tx_op {
-	struct tx_request request; /* points at the arrays below */
-	STAILQ_ENTRY(tx_op) queued;
-	LIST_ENTRY(tx_op) waiting;
-	struct table_node by_id;
-	struct peer *peer;
-	struct shipment shipment;
-	struct sink sink;
-	struct failure failure;
-	bool awaits_answer;
-	bool has_result;
-	void *copy; /* the payload, if the caller has its buffer back */
-	struct iovec iov[USNIC_IOV_LIMIT];
-	struct iovec result[USNIC_IOV_LIMIT];
-	struct fi_rma_iov ranges[USNIC_RMA_IOV_LIMIT];
-};
-
 _Static_assert(sizeof(struct tx_op) <= ARENA_MAX_SIZE, "an operation fits one allocation");
-
-static void advance_backlog(struct peer *peer);
 
 static enum ep_counter counter_of(const struct tx_request *request)
 {
@@ -90,8 +69,7 @@ static bool holds_writes(const struct tx_op *op)
 	return op->request.type == FRAME_READ && op->peer->ep->orders_write_after_read;
 }
 
-/* An issued operation completes once it has its answer and the link has let go of it. */
-static void op_settle(struct tx_op *op)
+void tx_op_settle(struct tx_op *op)
 {
 	struct peer *peer = op->peer;
 
@@ -102,7 +80,7 @@ static void op_settle(struct tx_op *op)
 
 	op_complete(op, op->failure);
 	if ((!--peer->unfinished || frees_writes) && !STAILQ_EMPTY(&peer->backlog))
-		advance_backlog(peer);
+		tx_advance_backlog(peer);
 }
 
 static void op_shipped(struct shipment *shipment, struct peer *peer, bool delivered)
@@ -112,7 +90,7 @@ static void op_shipped(struct shipment *shipment, struct peer *peer, bool delive
 	/* A request's fate is its answer's to tell. */
 	if (!delivered && op->request.type == FRAME_SEND)
 		op->failure = peer_failure(peer);
-	op_settle(op);
+	tx_op_settle(op);
 }
 
 static struct tx_op *op_new(struct peer *peer, const struct tx_request *request)
@@ -170,21 +148,13 @@ static void await_answer(struct tx_op *op, uint64_t id)
 	count_awaited(op, 1);
 }
 
-static void answered(struct tx_op *op, struct failure failure)
+void tx_op_answered(struct tx_op *op, struct failure failure)
 {
 	op->awaits_answer = false;
 	op->failure = failure;
 	table_remove(&op->peer->ep->waiting, &op->by_id);
 	LIST_REMOVE(op, waiting);
 	count_awaited(op, -1);
-}
-
-static struct tx_op *find_waiting(const struct peer *peer, uint64_t id)
-{
-	struct table_node *node = table_find(&peer->ep->waiting, id);
-	struct tx_op *op = node ? container_of(node, struct tx_op, by_id) : NULL;
-
-	return op && op->peer == peer ? op : NULL;
 }
 
 static unsigned int label_flags(const struct tx_request *request)
@@ -215,8 +185,7 @@ static uint32_t cost_of(const struct peer *peer, const struct tx_request *reques
 	return message_cost(is_eager(peer, request) ? request->length : 0);
 }
 
-/* Queue @frame with the operation's payload, following it if @confirmed or lent. */
-static bool ship(struct tx_op *op, const struct frame *frame, bool confirmed)
+bool tx_op_ship(struct tx_op *op, const struct frame *frame, bool confirmed)
 {
 	const struct tx_request *request = &op->request;
 
@@ -234,7 +203,7 @@ static bool issue_eager(struct tx_op *op)
 
 	frame_start(&frame, FRAME_SEND | label_flags(request), request->length);
 	add_labels(&frame, request);
-	return ship(op, &frame, request->flags & NEEDS_CONFIRMATION);
+	return tx_op_ship(op, &frame, request->flags & NEEDS_CONFIRMATION);
 }
 
 static bool issue_offer(struct tx_op *op, uint64_t id)
@@ -247,7 +216,7 @@ static bool issue_offer(struct tx_op *op, uint64_t id)
 	frame_add(&frame, id);
 	frame_add(&frame, request->length);
 	add_labels(&frame, request);
-	if (!ship(op, &frame, false))
+	if (!tx_op_ship(op, &frame, false))
 		return false;
 	await_answer(op, id);
 	peer->ep->stats.offers++;
@@ -272,7 +241,7 @@ static bool issue_request(struct tx_op *op, uint64_t id)
 		frame_add(&frame, request->ranges[i].key);
 	}
 	add_labels(&frame, request);
-	if (!ship(op, &frame, false))
+	if (!tx_op_ship(op, &frame, false))
 		return false;
 	await_answer(op, id);
 	op->peer->reads += holds_writes(op);
@@ -337,7 +306,7 @@ static void dequeue(struct peer *peer, struct tx_op *op)
 	count_queued(peer, -1);
 }
 
-static void advance_backlog(struct peer *peer)
+void tx_advance_backlog(struct peer *peer)
 {
 	struct tx_op *op;
 
@@ -461,7 +430,7 @@ bool tx_cancel(struct peer *peer, void *context)
 		if (op->request.context == context && !(op->request.flags & TX_QUIET)) {
 			dequeue(peer, op);
 			op_complete(op, cancelled);
-			advance_backlog(peer);
+			tx_advance_backlog(peer);
 			return true;
 		}
 	}
@@ -490,7 +459,7 @@ void tx_drain(struct peer *peer)
 	peer->held = false;
 	if (peer->state != PEER_CLOSED)
 		peer->state = PEER_DRAINING;
-	advance_backlog(peer);
+	tx_advance_backlog(peer);
 }
 
 bool tx_reserve_loss_slot(struct proto_ep *ep)
@@ -524,99 +493,11 @@ void tx_peer_ended(struct peer *peer)
 	if (peer->lost_copies)
 		report_lost_copies(peer);
 	while ((op = LIST_FIRST(&peer->waiting))) {
-		answered(op, peer_failure(peer));
-		op_settle(op);
+		tx_op_answered(op, peer_failure(peer));
+		tx_op_settle(op);
 	}
 	while ((op = STAILQ_FIRST(&peer->backlog))) {
 		dequeue(peer, op);
 		op_complete(op, peer_failure(peer));
 	}
-}
-
-bool tx_credited(struct peer *peer, const struct frame *frame)
-{
-	uint64_t amount = frame->words[0];
-	uint64_t eager_limit = frame->words[1];
-
-	if (amount > UINT32_MAX - peer->credit || eager_limit < COST_FREE_BYTES ||
-	    eager_limit > EAGER_MAX)
-		return false;
-	peer->credit += (uint32_t)amount;
-	peer->eager_limit = (uint32_t)eager_limit;
-	peer->asked = false;
-	if (!STAILQ_EMPTY(&peer->backlog))
-		advance_backlog(peer);
-	return true;
-}
-
-bool tx_pulled(struct peer *peer, const struct frame *frame)
-{
-	struct tx_op *op = find_waiting(peer, frame->words[0]);
-	uint64_t wanted = frame->words[1];
-	struct frame body;
-
-	if (!op || op->request.type != FRAME_SEND || wanted > op->request.length)
-		return false;
-	frame_start(&body, FRAME_BODY, wanted);
-	if (wanted && !ship(op, &body, op->request.flags & NEEDS_CONFIRMATION)) {
-		peer_abort(peer, "out of memory");
-		return true;
-	}
-	/* The offer that holds the backlog is the last one made. */
-	if (op == LIST_FIRST(&peer->waiting))
-		peer->held = false;
-	answered(op, success);
-	op_settle(op);
-	advance_backlog(peer);
-	return true;
-}
-
-static size_t result_room(struct sink *sink, void **place)
-{
-	struct tx_op *op = container_of(sink, struct tx_op, sink);
-
-	return sink_room_in(sink, op->result, op->request.result_count, place);
-}
-
-/* A DONE frame is to follow, or else the end of the connection settles the operation. */
-static void result_arrived(struct sink *sink, struct peer *peer, bool whole)
-{
-	container_of(sink, struct tx_op, sink)->has_result = whole;
-}
-
-static void final_result_arrived(struct sink *sink, struct peer *peer, bool whole)
-{
-	struct tx_op *op = container_of(sink, struct tx_op, sink);
-
-	if (whole) {
-		answered(op, success);
-		op_settle(op);
-	}
-}
-
-bool tx_result(struct peer *peer, const struct frame *frame)
-{
-	static const struct sink_ops interim = { result_room, result_arrived };
-	static const struct sink_ops final = { result_room, final_result_arrived };
-	struct tx_op *op = find_waiting(peer, frame->words[0]);
-
-	if (!op || !(op->request.kind & FI_READ) ||
-	    frame_payload_length(frame) != iov_length(op->result, op->request.result_count))
-		return false;
-	op->sink = (struct sink){ .ops = frame_flags(frame) & FRAME_FINAL ? &final : &interim };
-	peer->sink = &op->sink;
-	return true;
-}
-
-bool tx_done(struct peer *peer, const struct frame *frame)
-{
-	struct tx_op *op = find_waiting(peer, frame->words[0]);
-	uint64_t status = frame->words[1];
-
-	if (!op || op->request.type == FRAME_SEND || status >= STATUS_COUNT ||
-	    (status == STATUS_OK && (op->request.kind & FI_READ) && !op->has_result))
-		return false;
-	answered(op, status_failure((enum frame_status)status));
-	op_settle(op);
-	return true;
 }

@@ -33,17 +33,11 @@ int tx_post(struct peer *peer, const struct tx_request *request);
 /* Cancel an operation that has not left yet; false if there is none with @context. */
 bool tx_cancel(struct peer *peer, void *context);
 
-/* Cancel all but the injected operations that have not left, and close once those have. */
+/* Cancel what is queued behind the last injected operation, and close once that has left. */
 void tx_drain(struct peer *peer);
 
 /* Fail what is left, once the link has returned every parcel. */
 void tx_peer_ended(struct peer *peer);
-
-/* Frame handlers: false if the frame breaks the protocol. */
-bool tx_credited(struct peer *peer, const struct frame *frame);
-bool tx_pulled(struct peer *peer, const struct frame *frame);
-bool tx_result(struct peer *peer, const struct frame *frame);
-bool tx_done(struct peer *peer, const struct frame *frame);
 
 /* Messages may be lost for want of memory, so the report's place is taken first. False without. */
 bool tx_reserve_loss_slot(struct proto_ep *ep);

@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "usnic/proto/answer.h"
+
+#include "usnic/proto/tx_op.h"
+#include "usnic/util/iov.h"
+
+static const struct failure success;
+
+static struct tx_op *find_waiting(const struct peer *peer, uint64_t id)
+{
+	struct table_node *node = table_find(&peer->ep->waiting, id);
+	struct tx_op *op = node ? container_of(node, struct tx_op, by_id) : NULL;
+
+	return op && op->peer == peer ? op : NULL;
+}
+
+bool tx_credited(struct peer *peer, const struct frame *frame)
+{
+	uint64_t amount = frame->words[0];
+	uint64_t eager_limit = frame->words[1];
+
+	if (amount > UINT32_MAX - peer->credit || eager_limit < COST_FREE_BYTES ||
+	    eager_limit > EAGER_MAX)
+		return false;
+	peer->credit += (uint32_t)amount;
+	peer->eager_limit = (uint32_t)eager_limit;
+	peer->asked = false;
+	if (!STAILQ_EMPTY(&peer->backlog))
+		tx_advance_backlog(peer);
+	return true;
+}
+
+bool tx_pulled(struct peer *peer, const struct frame *frame)
+{
+	struct tx_op *op = find_waiting(peer, frame->words[0]);
+	uint64_t wanted = frame->words[1];
+	struct frame body;
+
+	if (!op || op->request.type != FRAME_SEND || wanted > op->request.length)
+		return false;
+	frame_start(&body, FRAME_BODY, wanted);
+	if (wanted && !tx_op_ship(op, &body, op->request.flags & NEEDS_CONFIRMATION)) {
+		peer_abort(peer, "out of memory");
+		return true;
+	}
+	/* The offer that holds the backlog is the last one made. */
+	if (op == LIST_FIRST(&peer->waiting))
+		peer->held = false;
+	tx_op_answered(op, success);
+	tx_op_settle(op);
+	tx_advance_backlog(peer);
+	return true;
+}
+
+static size_t result_room(struct sink *sink, void **place)
+{
+	struct tx_op *op = container_of(sink, struct tx_op, sink);
+
+	return sink_room_in(sink, op->result, op->request.result_count, place);
+}
+
+/* A DONE frame is to follow, or else the end of the connection settles the operation. */
+static void result_arrived(struct sink *sink, struct peer *peer, bool whole)
+{
+	container_of(sink, struct tx_op, sink)->has_result = whole;
+}
+
+static void final_result_arrived(struct sink *sink, struct peer *peer, bool whole)
+{
+	struct tx_op *op = container_of(sink, struct tx_op, sink);
+
+	if (whole) {
+		tx_op_answered(op, success);
+		tx_op_settle(op);
+	}
+}
+
+bool tx_result(struct peer *peer, const struct frame *frame)
+{
+	static const struct sink_ops interim = { result_room, result_arrived };
+	static const struct sink_ops final = { result_room, final_result_arrived };
+	struct tx_op *op = find_waiting(peer, frame->words[0]);
+
+	if (!op || !(op->request.kind & FI_READ) ||
+	    frame_payload_length(frame) != iov_length(op->result, op->request.result_count))
+		return false;
+	op->sink = (struct sink){ .ops = frame_flags(frame) & FRAME_FINAL ? &final : &interim };
+	peer->sink = &op->sink;
+	return true;
+}
+
+bool tx_done(struct peer *peer, const struct frame *frame)
+{
+	struct tx_op *op = find_waiting(peer, frame->words[0]);
+	uint64_t status = frame->words[1];
+
+	if (!op || op->request.type == FRAME_SEND || status >= STATUS_COUNT ||
+	    (status == STATUS_OK && (op->request.kind & FI_READ) && !op->has_result))
+		return false;
+	tx_op_answered(op, status_failure((enum frame_status)status));
+	tx_op_settle(op);
+	return true;
+}

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What a peer answers to our transmit operations. Calls need the domain's guard. */
+#ifndef USNIC_PROTO_ANSWER_H
+#define USNIC_PROTO_ANSWER_H
+
+#include "usnic/proto/state.h"
+
+/* Frame handlers: false if the frame breaks the protocol. */
+bool tx_credited(struct peer *peer, const struct frame *frame);
+bool tx_pulled(struct peer *peer, const struct frame *frame);
+bool tx_result(struct peer *peer, const struct frame *frame);
+bool tx_done(struct peer *peer, const struct frame *frame);
+
+#endif
