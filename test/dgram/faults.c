@@ -182,7 +182,7 @@ static void automatic_progress_needs_no_call(void **state)
 	assert_ok(fi_recv(port.ep, &got, sizeof(got), NULL, FI_ADDR_UNSPEC, CONTEXT(1)));
 	assert_ok(fi_inject(port.ep, &(int){ 1 }, sizeof(int), port.addr));
 	full = false;
-	for (int waited = 0; !got; waited++) {
+	for (int waited = 0; !atomic_load(&got); waited++) {
 		assert_in_range(waited, 0, PATIENCE_MS);
 		rig_sleep(1);
 	}

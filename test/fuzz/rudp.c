@@ -57,7 +57,7 @@ static int output(void *owner, const struct rudp_batch *batch)
 		return side->output_error ? side->output_error : -EMSGSIZE;
 	for (size_t at = 0; at < batch->length && to->count < MAX_WAITING; at += size) {
 		size_t length = MIN(size, batch->length - at);
-		struct packet packet = { malloc(length), length };
+		struct packet packet = { calloc(1, length), length };
 		struct wire_header header;
 
 		iov_gather(packet.bytes, batch->iov, batch->iov_count, at, length);

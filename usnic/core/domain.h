@@ -23,6 +23,7 @@ struct usnic_domain {
 	struct helper *helper; /* NULL until the first reliable engine */
 	struct usnic_fabric *fabric;
 	bool is_private;
+	bool has_auto_progress;		/* of data: DGRAM endpoints too are the helper's to serve */
 	struct opened opened;		/* unless private */
 	uint32_t api_version;		/* never 0 */
 	struct usnic_settings settings; /* job_key: from the domain's auth_key, if it has one */
@@ -30,13 +31,12 @@ struct usnic_domain {
 	struct usd_device *device;
 	uint32_t addr_format;
 	enum fi_av_type av_type;
-	bool has_auto_progress; /* of data: DGRAM endpoints too are the helper's to serve */
-	struct usnic_eq *eq;	/* may be NULL; the default for its endpoints */
-	bool mr_events;		/* the EQ was bound with FI_REG_MR */
-	int mr_mode;		/* FI_MR_VIRT_ADDR and FI_MR_PROV_KEY, where they apply */
-	uint64_t last_key;	/* of the keys that the provider chose */
-	struct table regions;	/* those that peers may access, by key */
-	bool pins_memory;	/* it was opened for DGRAM on a card that needs that */
+	struct usnic_eq *eq;  /* may be NULL; the default for its endpoints */
+	bool mr_events;	      /* the EQ was bound with FI_REG_MR */
+	int mr_mode;	      /* FI_MR_VIRT_ADDR and FI_MR_PROV_KEY, where they apply */
+	uint64_t last_key;    /* of the keys that the provider chose */
+	struct table regions; /* those that peers may access, by key */
+	bool pins_memory;     /* it was opened for DGRAM on a card that needs that */
 	struct pins pins;
 	unsigned int users; /* open objects; closing the domain needs 0 */
 	/* For the layers above */

@@ -65,7 +65,7 @@ static void a_killed_peer_fails_its_operations_at_once_and_no_others(void **stat
 	void *wildcard = receive_from(node, ANY, SMALL, 5, 0);
 	void *receives[] = { receive_from(node, ANY, OFFERED, 1, 0),
 			     receive_from(node, PEER, SMALL, 5, 0) };
-	void *sends[4];
+	void *sends[4] = { 0 };
 
 	for (size_t i = 0; each_size[i]; i++)
 		sends[i] = send_to(node, PEER, each_size[i], 0, FI_TRANSMIT_COMPLETE);
@@ -255,7 +255,7 @@ static void send_and_die(struct child parent, void *count)
 /* Our own send draws the ICMP error, which the kernel reports ahead of the unread packets. */
 static void a_departed_peer_s_last_messages_precede_the_news_of_its_death(void **state)
 {
-	void *in[3]; /* after the first, as many as any receiver has room for */
+	void *in[3] = { 0 }; /* after the first, as many as any receiver has room for */
 	size_t count = ARRAY_SIZE(in);
 	struct child child = child_start(send_and_die, &count);
 	struct node *node = node_open_without_helper((struct node_options){ 0 });
@@ -505,7 +505,7 @@ static void live_short_lives(struct child parent, void *arg)
 
 static void ranks_that_all_connect_at_once_and_close_when_done_lose_nothing(void **state)
 {
-	int lives = getenv("LIVES") ? atoi(getenv("LIVES")) : 12;
+	int lives = 12;
 	struct child children[RANKS];
 	struct sockaddr_in names[RANKS];
 
