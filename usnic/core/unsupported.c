@@ -13,7 +13,6 @@ FILLER(int, no_ops_open, struct fid *fid, const char *name, uint64_t flags, void
        void *context)
 
 FILLER(ssize_t, no_cancel, fid_t fid, void *context)
-FILLER(int, no_getopt, fid_t fid, int level, int optname, void *optval, size_t *optlen)
 FILLER(int, no_setopt, fid_t fid, int level, int optname, const void *optval, size_t optlen)
 FILLER(int, no_tx_ctx, struct fid_ep *sep, int index, struct fi_tx_attr *attr,
        struct fid_ep **tx_ep, void *context)
