@@ -22,6 +22,19 @@ static void assert_succeeds(pid_t child)
 	assert_ok(status);
 }
 
+static bool is_child;
+
+/*
+ * AddressSanitizer does not take its allocator's locks around fork(), so a child can inherit one
+ * from another thread, and the leak check at exit takes them all.
+ */
+int leak_check_is_off(void) __asm__("__lsan_is_turned_off");
+
+__attribute__((visibility("default"))) int leak_check_is_off(void)
+{
+	return is_child;
+}
+
 /* Returns 0 in the child, which any failure or a hang ends. */
 static pid_t fork_keeping_descriptors(void)
 {
@@ -29,6 +42,7 @@ static pid_t fork_keeping_descriptors(void)
 
 	assert_true(child >= 0);
 	if (!child) {
+		is_child = true;
 		setenv("CMOCKA_TEST_ABORT", "1", 1);
 		signal(SIGSEGV, SIG_DFL);
 		alarm(2 * PATIENCE_MS / 1000);
@@ -59,9 +73,11 @@ static void receive_all_sizes(struct pair pair)
 /* Fork */
 
 static atomic_bool stop_threads;
+static pthread_barrier_t threads_started;
 
 static void *keep_waiting(void *node)
 {
+	pthread_barrier_wait(&threads_started);
 	while (!stop_threads)
 		fi_cntr_wait(((struct node *)node)->received, UINT64_MAX, MOMENT_MS);
 	return NULL;
@@ -69,6 +85,7 @@ static void *keep_waiting(void *node)
 
 static void *keep_polling(void *node)
 {
+	pthread_barrier_wait(&threads_started);
 	while (!stop_threads)
 		fi_cntr_read(((struct node *)node)->received);
 	return NULL;
@@ -108,11 +125,13 @@ static void children_leave_transfers_alone(void **state)
 	pthread_t threads[2];
 
 	pair_greet(pair);
+	assert_ok(pthread_barrier_init(&threads_started, NULL, ARRAY_SIZE(threads) + 1));
 	for (size_t round = 0; round < 2 * ARRAY_SIZE(acts); round++) {
 		send_all_sizes(pair.a);
 		stop_threads = false;
 		assert_ok(pthread_create(&threads[0], NULL, keep_waiting, pair.a));
 		assert_ok(pthread_create(&threads[1], NULL, keep_polling, pair.b));
+		pthread_barrier_wait(&threads_started);
 		rig_sleep((int)round);
 		acts[round % ARRAY_SIZE(acts)]();
 		stop_threads = true;
