@@ -38,12 +38,11 @@ static void share_failure(struct av_resolver *resolver, uint32_t host, int err)
 	}
 }
 
-/* Returns true once every host has answered or failed to. libusd logs the failures. */
-static bool resolve(struct av_resolver *resolver, struct av_request *request)
+/* libusd logs the failures. */
+static void resolve(struct av_resolver *resolver, struct av_request *request)
 {
 	uint32_t last_host = 0;
 	int last_err = 0;
-	bool settled = true;
 
 	for (size_t i = 0; i < request->count; i++) {
 		struct av_outcome *outcome = &request->outcomes[i];
@@ -58,9 +57,17 @@ static bool resolve(struct av_resolver *resolver, struct av_request *request)
 		}
 		last_host = host;
 		outcome->err = last_err;
-		settled = settled && last_err != FI_EINPROGRESS;
 	}
-	return settled;
+}
+
+/* Whether every host has answered or failed to. */
+static bool is_settled(const struct av_request *request)
+{
+	for (size_t i = 0; i < request->count; i++) {
+		if (request->outcomes[i].err == FI_EINPROGRESS)
+			return false;
+	}
+	return true;
 }
 
 /* The domain's guard comes before the EQ's, so it can only be tried here. */
@@ -107,16 +114,20 @@ static bool report(struct av_resolver *resolver, struct av_request *request)
 
 static bool finish(struct av_resolver *resolver, struct av_request *request)
 {
-	return resolve(resolver, request) && report(resolver, request);
+	return is_settled(request) && report(resolver, request);
 }
 
 static void resolver_poll(struct engine *engine)
 {
 	struct av_resolver *resolver = container_of(engine, struct av_resolver, engine);
-	struct av_request *request = TAILQ_FIRST(&resolver->requests);
+	struct av_request *request;
 
-	if (!request || clock_now() < resolver->next_look)
+	if (TAILQ_EMPTY(&resolver->requests) || clock_now() < resolver->next_look)
 		return;
+	/* All first: a later request may learn of a failure that settles an earlier one. */
+	TAILQ_FOREACH(request, &resolver->requests, entry)
+		resolve(resolver, request);
+	request = TAILQ_FIRST(&resolver->requests);
 	for (struct av_request *next; request; request = next) {
 		next = TAILQ_NEXT(request, entry);
 		if (finish(resolver, request)) {
@@ -143,6 +154,7 @@ void av_resolver_submit(struct av_resolver *resolver, struct av_request *request
 	struct waitable *waitable = eq_waitable(resolver->eq);
 
 	guard_take(waitable->poller->guard);
+	resolve(resolver, request);
 	if (finish(resolver, request)) {
 		free(request);
 	} else {
