@@ -120,7 +120,7 @@ static struct conn **conn_new(struct transport *port, link_addr peer, uint64_t c
 	}
 	if (slot) {
 		*slot = malloc(sizeof(**slot));
-		**slot = (struct conn){ { &ops, NULL, 0 }, port, peer, channel, .first = NULL };
+		**slot = (struct conn){ { .ops = &ops }, port, peer, channel, .first = NULL };
 		newest_slot = slot - conns;
 	}
 	return slot;

@@ -290,16 +290,19 @@ static void atomic_finish(struct sink *sink, struct peer *peer, bool whole)
 
 	if (!whole || access->status) {
 		access_finish(access, whole);
-	} else if (access->form == ATOMIC_PLAIN) {
-		apply(access);
-		access_finish(access, true);
-	} else if (!send_snapshot(access, !must_hold_back(access))) {
+		return;
+	}
+
+	bool fetches = access->form != ATOMIC_PLAIN;
+
+	if (fetches && !send_snapshot(access, !must_hold_back(access))) {
 		access_end(access, false);
-	} else if (must_hold_back(access)) {
-		apply(access);
+		return;
+	}
+	apply(access);
+	if (!fetches || must_hold_back(access)) {
 		access_finish(access, true);
 	} else {
-		apply(access);
 		access_end(access, true);
 		peer_push(peer);
 	}
