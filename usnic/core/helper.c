@@ -7,6 +7,7 @@
  */
 #include "usnic/core/helper.h"
 
+#include <semaphore.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -19,6 +20,7 @@ struct helper {
 	struct poller *poller;
 	struct sleeper *sleeper;
 	pthread_t thread;
+	sem_t started;
 	bool running; /* under helpers_lock */
 	atomic_bool stop;
 	pthread_mutex_t working; /* held around the guard, so that no child inherits that taken */
@@ -113,6 +115,7 @@ static void *helper_main(void *arg)
 	unsigned int polls_seen = 0;
 
 	pthread_setname_np(pthread_self(), "usnic-helper");
+	sem_post(&helper->started);
 	while (!atomic_load(&helper->stop)) {
 		unsigned int polls = atomic_load_explicit(&poller->polls, memory_order_relaxed);
 		struct rest rest;
@@ -188,6 +191,8 @@ static int spawn(struct helper *helper)
 	if (!error)
 		error = pthread_create(&helper->thread, NULL, helper_main, helper);
 	if (!error) {
+		/* A starting thread can hold its runtime's locks, which a fork() would copy. */
+		TEMP_FAILURE_RETRY(sem_wait(&helper->started));
 		helper->running = true;
 		LIST_INSERT_HEAD(&helpers, helper, entry);
 	}
@@ -203,6 +208,7 @@ int helper_start(struct poller *poller, struct helper **started)
 	if (!helper)
 		return -FI_ENOMEM;
 	*helper = (struct helper){ .poller = poller, .working = PTHREAD_MUTEX_INITIALIZER };
+	sem_init(&helper->started, 0, 0);
 
 	int ret = watchdog_open(&poller->watchdog);
 
