@@ -2,6 +2,7 @@
 #include "test/reliable/rdm/no_helper.h"
 
 #include <dlfcn.h>
+#include <semaphore.h>
 
 static bool opening;
 static int threads_idled;
@@ -18,6 +19,15 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attr, void *(*body)(
 
 	threads_idled += opening;
 	return create(thread, attr, opening ? do_nothing : body, arg);
+}
+
+/* A thread that does nothing never says that it has started. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int sem_wait(sem_t *semaphore)
+{
+	__typeof__(sem_wait) *await = dlsym(RTLD_NEXT, "sem_wait");
+
+	return opening ? 0 : await(semaphore);
 }
 
 struct node *node_open_without_helper(struct node_options options)
