@@ -32,8 +32,9 @@ for line in 'Device ID: +UCSC-PCIE-C40Q-03 \[VIC 1385\]' 'Firmware: +4\.1\(1d\)'
 done
 
 # The check that docs/vic.md gives to the owner of a card.
-on-host 2 "$top_builddir/usd_ping" --server --time 60 &
+on-host 2 "$top_builddir/usd_ping" --server --time 60 >"$scratch/server" &
 server=$!
+await 10 grep -qs Listening "$scratch/server"
 check=("$top_builddir/usd_ping" --driver vic --count 200 --timeout 2000 10.77.0.2)
 model --verbose "${check[@]}" &>"$scratch/out" || fail "$(<"$scratch/out")"
 expect_match ' [0-9]{3} frames sent, [0-9]{3} received' "$scratch/out"
